@@ -1,0 +1,9 @@
+"""Few-shot image classification with a certified ℓ2 radius."""
+
+from fewshot_cert.encoders.checkpoint import load_encoder
+from fewshot_cert.errors import InputError
+from fewshot_cert.smoothing.certificate import Certificate
+from fewshot_cert.smoothing.classifier import SmoothedClassifier
+
+__all__ = ["Certificate", "InputError", "SmoothedClassifier", "load_encoder"]
+__version__ = "0.1.0"

@@ -1,0 +1,1 @@
+"""Statistics and radii: arrays in, arrays out, all in float64."""

@@ -1,0 +1,44 @@
+"""Finite-sample confidence bounds at a fixed sample size. `level` is the chance of being wrong."""
+
+from functools import lru_cache
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+from scipy.special import betaincinv, ndtr, ndtri
+
+from fewshot_cert.bounds.bisection import Array
+
+_BAND_RANKS = 24
+_BAND_TOP = 0.97
+
+
+def hoeffding_width(n: float, level: float, *, span: float) -> float:
+    """How far a mean of n independent values, in an interval of length `span`, may err one way."""
+    return float(span * np.sqrt(-np.log(level) / (2 * n)))
+
+
+def clopper_pearson_lower(successes: ArrayLike, n: float, level: float) -> Array:
+    """Lower bound on the success probability of a binomial."""
+    k = np.asarray(successes, dtype=np.float64)
+    return np.where(k > 0, betaincinv(k, n - k + 1, level), 0.0)
+
+
+def clopper_pearson_upper(successes: ArrayLike, n: float, level: float) -> Array:
+    """Upper bound on the success probability of a binomial."""
+    return 1 - clopper_pearson_lower(n - np.asarray(successes, dtype=np.float64), n, level)
+
+
+@lru_cache(maxsize=1024)
+def survival_band(n: int, level: float) -> tuple[NDArray[np.int64], Array]:
+    """Ranks i_j (from 1) and values p_j with P(Z ≥ Z_(i_j)) ≥ p_j for all j at once."""
+    grid = ndtr(np.linspace(ndtri(1 / (n + 1)), ndtri(_BAND_TOP), _BAND_RANKS))
+    ranks = np.unique(np.clip(np.rint(n * grid), 1, n)).astype(np.int64)
+    return ranks, clopper_pearson_lower(n - ranks + 1, n, level / len(ranks))
+
+
+def squared_distance_width(pairs: float, level: float, *, length: float) -> float:
+    """Half-width of a two-sided interval on ‖E f − c‖², from paired values ⟨f − c, f′ − c⟩.
+
+    With ‖f‖ ≤ 1 and ‖c‖ ≤ `length`, they span at most 2 + 2·length + length²/2.
+    """
+    return hoeffding_width(pairs, level / 2, span=2 + 2 * length + length**2 / 2)

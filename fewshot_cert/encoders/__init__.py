@@ -1,0 +1,1 @@
+"""Backbones, their checkpoints and their fast inference form."""

@@ -1,0 +1,46 @@
+"""Behavioural checks on an encoder: what it does on a few images, whatever layers it has."""
+
+from collections.abc import Callable
+
+import torch
+from torch import Tensor
+
+from fewshot_cert.errors import InputError
+
+Embed = Callable[[Tensor], Tensor]
+
+
+def probe_images(image: Tensor, sigma: float) -> Tensor:
+    """Six images: a real one, clean and twice noisy; then a dark, a bright and a harsh one."""
+    generator = torch.Generator().manual_seed(0)
+    noise = sigma * torch.randn(5, *image.shape, generator=generator).to(image.device)
+    return torch.stack(
+        [image, image + noise[0], image + noise[1], noise[2], 1 + noise[3], image + 4 * noise[4]]
+    )
+
+
+def rounding_tolerance(dtype: torch.dtype) -> float:
+    """How far rounding alone may move a unit-length embedding."""
+    return max(1e-4, 4 * torch.finfo(dtype).eps)
+
+
+def agree(first: Tensor, second: Tensor, tolerance: float) -> bool:
+    """Whether two batches of embeddings are the same, to rounding."""
+    return first.shape == second.shape and bool(((first - second).norm(dim=1) <= tolerance).all())
+
+
+def require_independence(embed: Embed, probes: Tensor, tolerance: float) -> None:
+    """Refuse an encoder unless an image's embedding depends on that image alone."""
+    together = embed(probes)
+    if not agree(together, embed(probes), tolerance):
+        raise InputError(
+            "the encoder gives different embeddings for the same batch, even in eval mode, so "
+            "there is no one function to certify: remove its randomness or its running state"
+        )
+    for rows in ([2, 1, 0], [3, 1], [1, 4], [1]):
+        if not agree(together[rows], embed(probes[rows]), tolerance):
+            raise InputError(
+                "the encoder's embedding of an image depends on the other images in its batch, "
+                "which voids the guarantee: look for BatchNorm without running statistics, or "
+                "for scaling or quantisation that is worked out per batch"
+            )

@@ -1,0 +1,1 @@
+"""Heads, noise, the adaptive loop and the smoothed classifier."""

@@ -1,0 +1,68 @@
+"""The plurality vote of Cohen, Rosenfeld and Kolter (2019), as a baseline."""
+
+import numpy as np
+
+from fewshot_cert.bounds.budget import Plan
+from fewshot_cert.bounds.forecast import hoped_probability
+from fewshot_cert.bounds.intervals import clopper_pearson_lower
+from fewshot_cert.bounds.radii import median_radius
+from fewshot_cert.errors import InputError
+from fewshot_cert.smoothing.certifiers.base import Certifier
+from fewshot_cert.smoothing.certifiers.pairwise import win_test
+from fewshot_cert.smoothing.goal import Goal
+from fewshot_cert.smoothing.margins import Draws
+
+_CHOOSING_DRAWS = 100
+
+
+class Cohen(Certifier):
+    """Chooses a class on the first draws, and bounds its share of the votes on the later ones."""
+
+    rule, bound = "vote", "cohen"
+
+    def plan(self, goal: Goal) -> Plan:
+        plan = super().plan(goal)
+        if goal.label_only:
+            return plan
+        limit = goal.max_samples or plan.max_samples + _CHOOSING_DRAWS
+        if limit < 2:
+            raise InputError("`cohen` chooses and counts on separate draws: raise `max_samples`")
+        looks = tuple(sorted({min(_choosing(limit) + size, limit) for size in plan.looks}))
+        # One bound gives both the label and the radius, so it gets the whole of α.
+        return Plan(reads=looks, win_level=0.0, looks=looks, radius_level=goal.alpha)
+
+    def winner(self, draws: Draws, plan: Plan) -> int | None:
+        if plan.looks:
+            chosen = _most_voted(draws, _choosing(plan.max_samples))
+            return chosen if self.radius(draws, chosen, plan) > 0 else None
+        leader, votes = _most_voted(draws, draws.count), draws.votes(0, draws.count)
+        leads = np.delete(votes[leader] - votes.astype(np.float64), leader, axis=0)
+        passed = win_test(plan, len(votes)).passes(leads, np.zeros(len(leads)))
+        return leader if passed.all() else None
+
+    def radius(self, draws: Draws, winner: int, plan: Plan) -> float:
+        votes = draws.votes(_choosing(plan.max_samples), plan.latest_look(draws.count))[winner]
+        return median_radius(clopper_pearson_lower(votes.sum(), len(votes), plan.look_level)).item()
+
+    def hoped_radius(self, draws: Draws, plan: Plan) -> float:
+        first = _choosing(plan.max_samples)
+        votes = draws.votes(0, draws.count)[_most_voted(draws, first)]
+        share = hoped_probability(
+            votes.sum(), len(votes), final_n=plan.max_samples - first, level=plan.look_level
+        )
+        return median_radius(share).item()
+
+    def ceiling(self, threshold: float, classes: int, plan: Plan) -> float:
+        n = plan.max_samples - _choosing(plan.max_samples)
+        return median_radius(clopper_pearson_lower(n, n, plan.look_level)).item()
+
+
+def _choosing(max_samples: int) -> int:
+    """How many draws choose the class: 100, but never more than are left to count."""
+    return min(_CHOOSING_DRAWS, max_samples // 2)
+
+
+def _most_voted(draws: Draws, count: int) -> int:
+    """Scores break ties, so that the order of the classes doesn't matter."""
+    keys = (draws.scores(0, count).sum(axis=1), draws.votes(0, count).sum(axis=1))
+    return int(np.lexsort(keys)[-1])

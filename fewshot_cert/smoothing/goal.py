@@ -1,0 +1,64 @@
+"""What one call asks of the certifier."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from numbers import Integral, Real
+
+import numpy as np
+
+from fewshot_cert.errors import InputError
+
+DEFAULT_N = 1000
+DEFAULT_ALPHA = 1e-3
+
+
+@dataclass(frozen=True)
+class Goal:
+    """The best radius from `n` draws; or a yes or no for each of `radii`; or just a label."""
+
+    alpha: float = DEFAULT_ALPHA
+    n: int | None = None
+    radii: tuple[float, ...] = ()
+    max_samples: int | None = None
+
+    def __post_init__(self) -> None:
+        if not isinstance(self.alpha, Real) or not 0 < self.alpha < 1:
+            raise InputError(f"`alpha` must lie strictly between 0 and 1, got {self.alpha!r}")
+        object.__setattr__(self, "alpha", float(self.alpha))
+        for name in ("n", "max_samples"):
+            count = getattr(self, name)
+            if count is None:
+                continue
+            if not isinstance(count, Integral) or isinstance(count, bool) or count < 1:
+                raise InputError(f"`{name}` must be a whole number from 1, got {count!r}")
+            object.__setattr__(self, name, int(count))
+        if self.n and self.radii:
+            raise InputError("give `n` (the best radius from n draws) or `radius`, not both")
+        if self.n and self.max_samples and self.max_samples < self.n:
+            raise InputError(f"`max_samples` ({self.max_samples}) is below `n` ({self.n})")
+
+    @classmethod
+    def to_certify(
+        cls,
+        *,
+        alpha: float,
+        n: int | None,
+        radius: float | Sequence[float] | None,
+        max_samples: int | None,
+    ) -> "Goal":
+        """The goal of a call to `certify`, which without `n` or `radius` takes the default n."""
+        if radius is None:
+            return cls(alpha, DEFAULT_N if n is None else n, (), max_samples)
+        radii = np.ravel(radius).tolist()
+        if not radii or not all(isinstance(r, Real) and 0 <= r < math.inf for r in radii):
+            raise InputError(f"`radius` must be a number from 0, or a list of them, got {radius!r}")
+        return cls(alpha, n, tuple(sorted({float(r) for r in radii})), max_samples)
+
+    @property
+    def label_only(self) -> bool:
+        return not self.n and not self.radii
+
+    @property
+    def sample_limit(self) -> int:
+        return self.max_samples or 16 * (self.n or DEFAULT_N)

@@ -1,0 +1,62 @@
+"""Heads: from a support set to linear scores ⟨w_k, e⟩ + b_k. Training and certifying share them."""
+
+from collections.abc import Callable
+
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+from fewshot_cert.errors import InputError
+
+Head = Callable[[Tensor, Tensor], tuple[Tensor, Tensor]]
+"""(embeddings (N, D), class indices (N,) covering 0…K−1) → (weights (K, D), biases (K,))"""
+
+_RIDGE_PENALTY = 0.1
+
+
+def prototype(embeddings: Tensor, classes: Tensor) -> tuple[Tensor, Tensor]:
+    """The nearest class mean. ‖e‖² is the same for every class, so what is left is linear."""
+    means = _class_means(embeddings, classes)
+    return means, -means.square().sum(dim=1) / 2
+
+
+def matching(embeddings: Tensor, classes: Tensor) -> tuple[Tensor, Tensor]:
+    """The mean cosine to a class's supports."""
+    means = _class_means(embeddings, classes)
+    return means, means.new_zeros(len(means))
+
+
+def cosine(embeddings: Tensor, classes: Tensor) -> tuple[Tensor, Tensor]:
+    """The cosine to a class's mean."""
+    means, biases = matching(embeddings, classes)
+    return functional.normalize(means, dim=1), biases
+
+
+def ridge(embeddings: Tensor, classes: Tensor) -> tuple[Tensor, Tensor]:
+    """Ridge regression onto one-hot labels, with an intercept. Every class weighs the same."""
+    shots = torch.bincount(classes)
+    centre = _class_means(embeddings, classes).mean(dim=0)
+    root_weights = shots[classes, None].to(embeddings.dtype).rsqrt()
+    inputs = root_weights * (embeddings - centre)
+    targets = root_weights * (functional.one_hot(classes).to(inputs.dtype) - 1 / len(shots))
+    penalty = _RIDGE_PENALTY * torch.eye(min(inputs.shape)).to(inputs)
+    if len(inputs) < inputs.shape[1]:  # solve the smaller of two equivalent systems
+        weights = inputs.T @ torch.linalg.solve(inputs @ inputs.T + penalty, targets)
+    else:
+        weights = torch.linalg.solve(inputs.T @ inputs + penalty, inputs.T @ targets)
+    return weights.T, 1 / len(shots) - centre @ weights
+
+
+HEADS: dict[str, Head] = {head.__name__: head for head in (prototype, matching, cosine, ridge)}
+
+
+def head_named(name: str) -> Head:
+    if name not in HEADS:
+        raise InputError(f"unknown head {name!r}: choose from {', '.join(HEADS)}")
+    return HEADS[name]
+
+
+def _class_means(embeddings: Tensor, classes: Tensor) -> Tensor:
+    shots = torch.bincount(classes)
+    sums = embeddings.new_zeros(len(shots), embeddings.shape[1]).index_add(0, classes, embeddings)
+    return sums / shots[:, None]

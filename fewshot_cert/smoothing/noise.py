@@ -1,0 +1,61 @@
+"""Streams of Gaussian noise that depend on their key alone: no global state, no batch size."""
+
+import hashlib
+import secrets
+from numbers import Integral
+
+import torch
+from torch import Tensor
+
+from fewshot_cert.errors import InputError
+
+_BLOCK_VALUES = 2**17
+_LARGEST_BLOCK = 256
+# PyTorch's CPU generator keeps 32 bits of its seed, so hashed seeds of two blocks could collide
+# and repeat draws. Seeds that are an odd stride apart cannot, within 2³² blocks.
+_STRIDE = 0x9E3779B97F4A7C15
+
+
+def seed_or_entropy(seed: int | None) -> int:
+    """The seed itself or, for None, fresh entropy from the operating system."""
+    if seed is None:
+        return secrets.randbits(128)
+    if not isinstance(seed, Integral) or isinstance(seed, bool):
+        raise InputError(f"`seed` must be a whole number or None, got {seed!r}")
+    return int(seed)
+
+
+def derived_seed(*key: str | int) -> int:
+    """A 64-bit seed for one purpose, such as (seed, role, image)."""
+    return int.from_bytes(hashlib.sha256(repr(key).encode()).digest()[:8])
+
+
+class NoiseStream:
+    """Standard normal float32 draws 0, 1, 2, … of one shape, in blocks that are seeded singly."""
+
+    def __init__(self, seed: int, shape: torch.Size, device: torch.device) -> None:
+        fitting = max(1, min(_BLOCK_VALUES // shape.numel(), _LARGEST_BLOCK))
+        self._block_size = 2 ** (fitting.bit_length() - 1)
+        self._seed = seed
+        self._generator = torch.Generator(device)
+        self._block = torch.empty(self._block_size, *shape, dtype=torch.float32, device=device)
+        self._block_index = -1
+
+    def add_to(self, image: Tensor, sigma: float, start: int, stop: int) -> Tensor:
+        """image + σ·ε for the draws from `start` up to `stop`."""
+        noisy = image.new_empty(stop - start, *image.shape)
+        position = start
+        while position < stop:
+            index, offset = divmod(position, self._block_size)
+            noise = self._load(index)[offset : offset + stop - position]
+            rows = noisy[position - start : position - start + len(noise)]
+            torch.add(image, noise, alpha=sigma, out=rows)
+            position += len(noise)
+        return noisy
+
+    def _load(self, index: int) -> Tensor:
+        if index != self._block_index:
+            self._generator.manual_seed((self._seed + index * _STRIDE) % 2**64)
+            self._block.normal_(generator=self._generator)
+            self._block_index = index
+        return self._block
