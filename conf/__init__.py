@@ -1,0 +1,1 @@
+"""The Hydra configs. This file lets them ship in the package, as `fewshot_cert.conf`."""

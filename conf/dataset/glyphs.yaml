@@ -1,0 +1,4 @@
+name: glyphs
+image_size: 28
+channels: 1
+epochs: 2 # unless trainer.max_epochs or trainer.max_steps is set

@@ -1,0 +1,2 @@
+name: conv4
+width: 512

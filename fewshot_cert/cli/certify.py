@@ -1,0 +1,42 @@
+"""The certifying command."""
+
+from pathlib import Path
+from typing import Any
+
+from fewshot_cert.cli.launch import launch
+from fewshot_cert.cli.settings import CertifySettings
+from fewshot_cert.encoders.checkpoint import Checkpoint, read_checkpoint
+from fewshot_cert.encoders.resized import Resized
+
+_INHERITED = ("dataset", "image_size", "sigma", "ways", "shots", "head")
+
+
+def main(config_folder: Path | None = None) -> None:
+    launch(_job, "certify", config_folder)
+
+
+def _job(config: dict[str, Any], output: Path) -> None:
+    checkpoint = read_checkpoint(Path(str(config["checkpoint"])).expanduser())
+    settings = CertifySettings.checked(_completed(config, checkpoint))
+    # A mistyped setting needn't wait for these.
+    from fewshot_cert.cli.benchmark_run import BenchmarkRun
+    from fewshot_cert.cli.trainer import build_trainer
+
+    device = build_trainer(settings, output, []).strategy.root_device
+    encoder, size = checkpoint.encoder, checkpoint.architecture["image_size"]
+    if settings.image_size != size:
+        shape = (settings.dataset.channels, size, size)
+        encoder = Resized(encoder, shape, image_size=settings.image_size)
+    BenchmarkRun(settings, output).finish(encoder.to(device))
+
+
+def _completed(config: dict[str, Any], checkpoint: Checkpoint) -> dict[str, Any]:
+    """The config, with the checkpoint's values wherever it gives none."""
+    trained = checkpoint.settings
+    config = config | {key: trained[key] for key in _INHERITED if config.get(key) is None}
+    if isinstance(config["dataset"], dict):
+        config["dataset"] = config["dataset"] | {"channels": checkpoint.architecture["channels"]}
+        trained_folder = Path(trained["data_root"], str(config["dataset"].get("name")))
+        if config["data_root"] is None and trained_folder.is_dir():
+            config["data_root"] = trained["data_root"]
+    return config

@@ -1,0 +1,57 @@
+"""From a command line to a job: Hydra, the run's folder, and errors in one line."""
+
+import os
+import re
+import sys
+from collections.abc import Callable
+from contextlib import suppress
+from importlib.resources import files
+from pathlib import Path
+from typing import Any, cast
+
+import hydra
+from hydra.core.hydra_config import HydraConfig
+from hydra.errors import HydraException
+from omegaconf import DictConfig, OmegaConf
+from omegaconf.errors import OmegaConfBaseException
+from yaml import YAMLError
+
+from fewshot_cert.cli.allocator import keep_large_blocks
+from fewshot_cert.errors import InputError
+
+Job = Callable[[dict[str, Any], Path], None]
+
+
+def launch(job: Job, config_name: str, config_folder: Path | None) -> None:
+    """Run the job for each config that the command line asks for."""
+    folder = config_folder or Path(str(files("fewshot_cert.conf")))
+    os.environ["HYDRA_FULL_ERROR"] = "1"  # so that Hydra raises, and the message is ours
+    # Any argument of the Trainer may be set, whether or not the config file lists it.
+    sys.argv[1:] = [re.sub(r"^\+?(?=trainer\.\w+=)", "++", argument) for argument in sys.argv[1:]]
+
+    @hydra.main(str(folder.resolve()), config_name, version_base="1.3")
+    def run(config: DictConfig) -> None:
+        keep_large_blocks()
+        output = Path(HydraConfig.get().runtime.output_dir)
+        if any(output.iterdir()):
+            raise InputError(f"'{output}' already holds files: choose another `output_dir`")
+        try:
+            values = OmegaConf.to_container(config, resolve=True, throw_on_missing=True)
+            job(cast(dict[str, Any], values), output)
+        finally:
+            with suppress(OSError):
+                output.rmdir()  # only if a refused job left it empty
+
+    try:
+        run()
+    except (InputError, OSError, HydraException, OmegaConfBaseException, YAMLError) as error:
+        sys.exit(f"error: {_one_line(error)}")
+
+
+def _one_line(error: Exception) -> str:
+    text = str(error) or str(error.__cause__)
+    if unknown := re.match(r"Could not override '(.+?)'", text):
+        return f"unknown setting `{unknown[1]}`: `--help` lists them"
+    if missing := re.match(r"Missing mandatory value: (\S+)", text):
+        return f"`{missing[1]}` is required: add {missing[1]}=…"
+    return " ".join(re.split(r"\s*(?:Config search path:|full_key:|See https)", text)[0].split())

@@ -1,0 +1,134 @@
+"""The commands' settings, checked before any work."""
+
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError
+
+from fewshot_cert.data.locations import default_data_root
+from fewshot_cert.errors import InputError
+from fewshot_cert.evaluation.protocol import Protocol
+from fewshot_cert.smoothing.certifiers import certifier_for
+from fewshot_cert.smoothing.goal import Goal
+from fewshot_cert.smoothing.heads import head_named
+
+_EASIEST_THRESHOLD = -1 + 1e-6
+
+
+def _listed(value: object) -> object:
+    return value if isinstance(value, list) else [value]
+
+
+def _whole(value: object) -> object:
+    """Lets people write 1e5."""
+    return int(value) if isinstance(value, float) and value.is_integer() else value
+
+
+def _text(value: object) -> object:
+    """Hydra reads a folder named 2024 as a number."""
+    return str(value) if type(value) in (int, float) else value
+
+
+Count = Annotated[int, BeforeValidator(_whole), Field(ge=1)]
+Positive = Annotated[float, Field(gt=0)]
+PathText = Annotated[str, BeforeValidator(_text)]
+
+
+class _Settings(BaseModel):
+    model_config = ConfigDict(extra="forbid", strict=True, frozen=True, allow_inf_nan=False)
+
+    @classmethod
+    def checked(cls, config: Mapping[str, Any]) -> Self:
+        try:
+            return cls.model_validate(config)
+        except ValidationError as error:
+            problem = error.errors()[0]
+            key = ".".join(part for part in problem["loc"] if isinstance(part, str))
+            if problem["type"] == "extra_forbidden":
+                raise InputError(f"unknown setting `{key}`: `--help` lists them") from error
+            rule = problem["msg"].removeprefix("Input ")
+            raise InputError(f"`{key}` {rule}, got {problem['input']!r}") from error
+
+
+class DatasetSettings(_Settings):
+    name: str
+    image_size: Count
+    channels: Literal[1, 3]
+    epochs: Count
+
+
+class EncoderSettings(_Settings):
+    name: str
+    width: Count
+
+
+class BudgetSettings(_Settings):
+    """How much is certified, and how."""
+
+    episodes: Count
+    queries: Count
+    certifier: Annotated[list[str], BeforeValidator(_listed), Field(min_length=1)]
+    alpha: Annotated[float, Field(gt=0, lt=1)]
+    n: Count
+    radius: Annotated[list[float], BeforeValidator(_listed)] | None
+    max_samples: Count | None
+
+
+class ValidationSettings(BudgetSettings):
+    monitor: str | None
+
+
+class RunSettings(BudgetSettings):
+    """What both commands have."""
+
+    dataset: DatasetSettings
+    data_root: PathText | None
+    image_size: Count
+    ways: Annotated[Count, Field(ge=2)]
+    shots: Count
+    head: str
+    sigma: Positive
+    seed: Annotated[int, Field(ge=0, lt=2**63)]
+    trainer: dict[str, Any]
+    logger: dict[str, Any]
+    output_dir: PathText
+
+    @property
+    def data_folder(self) -> Path:
+        return Path(self.data_root or default_data_root()).expanduser().resolve()
+
+    def protocol(self, budget: BudgetSettings) -> Protocol:
+        goal = Goal.to_certify(
+            alpha=budget.alpha,
+            n=budget.n if budget.radius is None else None,
+            radius=budget.radius,
+            max_samples=budget.max_samples,
+        )
+        certifiers = tuple(certifier_for(bound=name) for name in dict.fromkeys(budget.certifier))
+        protocol = Protocol(
+            budget.episodes, head_named(self.head), certifiers, goal, self.sigma, self.seed
+        )
+        for certifier in certifiers:
+            certifier.plan(goal)  # refuses a budget that the bound can't work with
+        protocol.require_reachable(ways=self.ways, threshold=_EASIEST_THRESHOLD)
+        return protocol
+
+    def recorded(self) -> dict[str, Any]:
+        """Plain values, with the data's place spelled out."""
+        return self.model_dump() | {"data_root": str(self.data_folder)}
+
+
+class TrainSettings(RunSettings):
+    encoder: EncoderSettings
+    train_episodes: Count
+    train_queries: Count
+    train_sigma: Annotated[float, Field(ge=0)]
+    noise_probability: Annotated[float, Field(ge=0, le=1)]
+    learning_rate: Positive
+    temperature: Positive
+    validation: ValidationSettings
+
+
+class CertifySettings(RunSettings):
+    checkpoint: PathText

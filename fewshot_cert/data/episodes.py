@@ -1,0 +1,61 @@
+"""Episodes that depend on their seed and number alone."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from fewshot_cert.data.splits import ImageIds, Split
+from fewshot_cert.errors import InputError
+from fewshot_cert.smoothing.noise import derived_seed
+
+
+@dataclass(frozen=True)
+class Episode:
+    labels: tuple[str, ...]
+    support: ImageIds  # (ways, shots)
+    query: ImageIds  # (ways, queries)
+
+
+class Episodes:
+    """An endless, numbered series of episodes from one split.
+
+    The queries don't depend on `shots`, and fewer shots are a part of more.
+    """
+
+    def __init__(
+        self,
+        split: Split,
+        *,
+        ways: int,
+        shots: int,
+        queries: int,
+        seed: int,
+        queries_setting: str = "queries",
+    ) -> None:
+        if len(split.classes) < ways:
+            raise InputError(
+                f"the {split.name} split has {len(split.classes)} classes, but a {ways}-way "
+                f"episode needs {ways}: lower `ways` or add classes"
+            )
+        for label, images in split.classes.items():
+            if len(images) < shots + queries:
+                raise InputError(
+                    f"class '{label}' has {len(images)} images, but {shots} shots + {queries} "
+                    f"queries need {shots + queries}: lower `{queries_setting}` or `shots`, or "
+                    "add images"
+                )
+        self.split, self.ways, self.shots, self.queries = split, ways, shots, queries
+        self._seed = seed
+        self._labels = list(split.classes)
+
+    def __getitem__(self, number: int) -> Episode:
+        labels, images = self._draw(derived_seed(self._seed, "episode", self.split.name, number))
+        return Episode(labels, support=images[:, self.queries :], query=images[:, : self.queries])
+
+    def _draw(self, seed: int) -> tuple[tuple[str, ...], ImageIds]:
+        """The classes, and a row of queries and then shots for each."""
+        rng = np.random.default_rng(seed)
+        chosen = rng.choice(len(self._labels), self.ways, replace=False)
+        labels = tuple(self._labels[index] for index in chosen)
+        wanted = self.queries + self.shots
+        return labels, np.stack([rng.permutation(self.split.classes[c])[:wanted] for c in labels])

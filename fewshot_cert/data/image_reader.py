@@ -1,0 +1,42 @@
+"""The one way from an image file to pixels."""
+
+from pathlib import Path
+
+import numpy as np
+from numpy.typing import NDArray
+from PIL import Image, ImageOps
+
+from fewshot_cert.errors import InputError
+
+# Named, because Pillow hands some other formats to outside programs.
+_FORMATS = ("JPEG", "PNG", "WEBP", "BMP", "TIFF", "GIF")
+SUFFIXES = (".jpg", ".jpeg", ".jpe", ".jfif", ".png", ".webp", ".bmp", ".tif", ".tiff", ".gif")
+
+
+def read_image(
+    image: str | Path | Image.Image, *, size: int, channels: int = 3
+) -> NDArray[np.uint8]:
+    """The upright image's central square, as pixels (channels, size, size). Clear is white."""
+    if isinstance(image, Image.Image):
+        return _pixels(image, size, channels)
+    try:
+        with Image.open(image, formats=_FORMATS) as opened:
+            return _pixels(ImageOps.exif_transpose(opened), size, channels)
+    except (OSError, ValueError, SyntaxError, Image.DecompressionBombError) as error:
+        raise InputError(f"can't read the image '{image}' ({error}): mend or remove it") from error
+
+
+def _pixels(image: Image.Image, size: int, channels: int) -> NDArray[np.uint8]:
+    if image.mode.startswith("I") or image.mode == "F":  # `convert` would clip these at 255
+        values = np.asarray(image) / (1 if image.mode == "F" else 65535)
+        if not 0 <= values.min() <= values.max() <= 1:
+            raise ValueError("its pixels are neither 16-bit nor floats in [0, 1]")
+        image = Image.fromarray(np.rint(255 * values).astype(np.uint8))
+    if image.has_transparency_data:
+        white = Image.new("RGBA", image.size, "white")
+        image = Image.alpha_composite(white, image.convert("RGBA"))
+    image = image.convert("RGB")
+    if channels == 1:
+        image = image.convert("L")
+    square = ImageOps.fit(image, (size, size), Image.Resampling.BICUBIC)
+    return np.atleast_3d(np.array(square)).transpose(2, 0, 1)

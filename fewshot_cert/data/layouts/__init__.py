@@ -1,0 +1,1 @@
+"""The ways in which copies of data sets lie on disk."""

@@ -1,0 +1,95 @@
+"""Images decoded once into one memory-mapped uint8 file.
+
+The file is the pixels (N, C, H, W), then a JSON index, then the index's length in eight bytes.
+"""
+
+import hashlib
+import json
+import os
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from filelock import FileLock
+from numpy.typing import NDArray
+
+from fewshot_cert.atomic import replacing
+from fewshot_cert.data.image_reader import read_image
+from fewshot_cert.data.locations import cache_folder
+from fewshot_cert.data.source import Source
+from fewshot_cert.errors import InputError
+from fewshot_cert.progress import progress_bar
+
+_FORMAT = 1  # raise it when the layout or the image reader changes
+
+
+@dataclass(frozen=True)
+class Store:
+    pixels: NDArray[np.uint8]
+    names: list[str]
+    rows: dict[str, list[int]]  # of each class, in an order that only the pixels decide
+    declared_splits: dict[str, str]  # of each class that the copy itself assigns
+
+
+def open_store(source: Source, *, image_size: int, channels: int) -> Store:
+    """The source's store, built first if there is none or the source has changed."""
+    shape = (channels, image_size, image_size)
+    slot = hashlib.sha256(repr((_FORMAT, source.place, shape)).encode()).hexdigest()[:24]
+    path = cache_folder() / "stores" / f"{slot}.store"
+    if store := _read(path, source.signature, shape):
+        return store
+    path.parent.mkdir(parents=True, exist_ok=True)
+    with FileLock(path.with_suffix(".lock")):
+        if not (store := _read(path, source.signature, shape)):  # another job may have built it
+            for abandoned in path.parent.glob(f".*.{path.name}"):
+                abandoned.unlink()
+            _write(path, source, shape)
+            store = _read(path, source.signature, shape)
+    assert store is not None
+    return store
+
+
+def _read(path: Path, signature: str, shape: tuple[int, int, int]) -> Store | None:
+    try:
+        with path.open("rb") as file:
+            end = file.seek(-8, os.SEEK_END)
+            length = int.from_bytes(file.read())
+            start = file.seek(end - length)
+            index = json.loads(file.read(length))
+            if index["signature"] != signature or start != len(index["names"]) * np.prod(shape):
+                return None
+            pixels = np.memmap(file, np.uint8, "r", shape=(len(index["names"]), *shape))
+    except (OSError, ValueError):  # missing or damaged
+        return None
+    return Store(pixels, index["names"], index["rows"], index["splits"])
+
+
+def _write(path: Path, source: Source, shape: tuple[int, int, int]) -> None:
+    names: list[str] = []
+    members: dict[str, list[tuple[bytes, int]]] = {}
+    splits: dict[str, str] = {}
+    with (
+        replacing(path) as scratch,
+        scratch.open("wb") as file,
+        progress_bar("decoding images", source.size) as bar,
+    ):
+        for picture in source.pictures():
+            if picture.split and splits.setdefault(picture.label, picture.split) != picture.split:
+                raise InputError(
+                    f"class '{picture.label}' is in both {splits[picture.label]} and "
+                    f"{picture.split} in {source.place}: a class may be in one split only"
+                )
+            pixels = read_image(picture.content, size=shape[1], channels=shape[0]).tobytes()
+            file.write(pixels)
+            members.setdefault(picture.label, []).append(
+                (hashlib.sha1(pixels).digest(), len(names))
+            )
+            names.append(picture.name)
+            bar.update()
+        if not names:
+            raise InputError(f"there are no images in {source.place}")
+        rows = {label: [row for _, row in sorted(found)] for label, found in members.items()}
+        index: dict[str, Any] = {"names": names, "rows": rows, "splits": splits}
+        encoded = json.dumps(index | {"signature": source.signature}).encode()
+        file.write(encoded + len(encoded).to_bytes(8))

@@ -1,0 +1,8 @@
+"""Train an encoder and certify it on the test classes. `--help` lists the settings."""
+
+from pathlib import Path
+
+from fewshot_cert.cli.train import main
+
+if __name__ == "__main__":
+    main(Path(__file__).parent / "conf")
