@@ -1,44 +1,49 @@
-"""The win test: bet on Z > t, draw after draw. It may be read at any time (Ville's inequality).
-
-`values` holds one row of draws of Z ∈ [−1, 1] for each threshold t ∈ (−1, 1).
-"""
+"""The win test: bet on Z > t, draw after draw. It may be read at any time (Ville's inequality)."""
 
 import math
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
-from numpy.typing import NDArray
+from scipy.optimize import brentq
 
-from fewshot_cert.bounds.bisection import Array, last_that_holds
+from fewshot_cert.bounds import Array
+
+_PRECISION = 1e-12
 
 
 @dataclass(frozen=True)
 class WinTest:
-    """Rejects E Z ≤ t wrongly with probability at most `level`, however often it is read."""
+    """Rejects E Z ≤ t wrongly with probability at most `level`, however often it is read.
+
+    `values` are draws of Z ∈ [−1, 1], each standing for `repeats` draws, and t lies in (−1, 1].
+    """
 
     level: float
     max_samples: int
 
-    @property
+    @cached_property
     def stakes(self) -> Array:
         """The shares of wealth put at risk. The best one shrinks as 1/√samples."""
         extra = max(0, math.ceil(math.log(self.max_samples / 16_000, 4)))
         return 0.95 * 0.5 ** np.arange(7 + extra)
 
-    def passes(self, values: Array, thresholds: Array, *, repeats: int = 1) -> NDArray[np.bool_]:
-        """Whether the wealth has reached 1/level. Each value stands for `repeats` draws."""
-        gains = (values - thresholds[:, None]) / (1 + thresholds[:, None])  # never below −1
-        log_wealths = [repeats * np.log1p(stake * gains).sum(axis=1) for stake in self.stakes]
-        log_mean_wealth = np.logaddexp.reduce(log_wealths) - math.log(len(log_wealths))
-        return log_mean_wealth >= -math.log(self.level)
+    def passes(self, values: Array, threshold: float) -> bool:
+        """Whether the wealth has reached 1/level."""
+        return self._log_surplus(threshold, values, 1) >= 0
 
-    def lower_mean(self, values: Array, thresholds: Array, *, repeats: int = 1) -> Array:
+    def lower_mean(self, values: Array, threshold: float, *, repeats: int = 1) -> float:
         """The largest threshold that the draws would pass: a lower bound on E Z.
 
-        Where they don't even pass `thresholds`, it returns these, which certify nothing.
+        If they don't even pass `threshold`, it returns that, which certifies nothing.
         """
-        return last_that_holds(
-            lambda raised: self.passes(values, raised, repeats=repeats),
-            thresholds,
-            np.maximum(thresholds, values.mean(axis=1)),
-        )
+        if self._log_surplus(threshold, values, repeats) <= 0:
+            return threshold
+        root = brentq(self._log_surplus, threshold, 1, (values, repeats), xtol=_PRECISION)
+        return max(threshold, root - 2 * _PRECISION)  # the safe side of the root
+
+    def _log_surplus(self, threshold: float, values: Array, repeats: int) -> float:
+        """log(wealth · level), which falls as the threshold rises."""
+        gains = (values - threshold) / (1 + threshold)  # never below −1
+        log_wealths = repeats * np.log1p(np.outer(self.stakes, gains)).sum(axis=1)
+        return float(np.logaddexp.reduce(log_wealths)) + math.log(self.level / len(self.stakes))

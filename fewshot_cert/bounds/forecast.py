@@ -4,7 +4,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 from scipy.special import ndtri
 
-from fewshot_cert.bounds.bisection import Array
+from fewshot_cert.bounds import Array
 from fewshot_cert.bounds.intervals import clopper_pearson_lower, clopper_pearson_upper
 
 _TOO_LOW = 0.01  # the chance that a guess is too low

@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 from scipy.special import betaincinv, ndtr, ndtri
 
-from fewshot_cert.bounds.bisection import Array
+from fewshot_cert.bounds import Array
 
 _BAND_RANKS = 24
 _BAND_TOP = 0.97

@@ -3,7 +3,9 @@
 import numpy as np
 from scipy.special import ndtr, ndtri
 
-from fewshot_cert.bounds.bisection import Array, last_that_holds
+from fewshot_cert.bounds import Array
+
+_HALVINGS = 32
 
 
 def lipschitz_radius(mean: Array, threshold: Array) -> Array:
@@ -31,5 +33,9 @@ def quantile_radius(quantiles: Array, survival: Array, threshold: Array) -> Arra
     def least_mean(radius: Array) -> Array:
         return -1 + (steps * ndtr(probits - radius[:, None])).sum(axis=1)
 
-    at_most = probit_radius(2 * survival.max() - 1, threshold)
-    return last_that_holds(lambda r: least_mean(r) > threshold, np.zeros_like(at_most), at_most)
+    # Bisection that only ever moves to a radius that it has seen to hold.
+    radius, step = np.zeros_like(threshold), probit_radius(2 * survival.max() - 1, threshold)
+    for _ in range(_HALVINGS):
+        step = step / 2
+        radius += step * (least_mean(radius + step) > threshold)
+    return radius

@@ -3,15 +3,15 @@
 import os
 import re
 import sys
-from collections.abc import Callable
-from contextlib import suppress
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from importlib.resources import files
 from pathlib import Path
 from typing import Any, cast
 
 import hydra
 from hydra.core.hydra_config import HydraConfig
-from hydra.errors import HydraException
+from hydra.errors import HydraException, OverrideParseException
 from omegaconf import DictConfig, OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 from yaml import YAMLError
@@ -30,6 +30,7 @@ def launch(job: Job, config_name: str, config_folder: Path | None) -> None:
     sys.argv[1:] = [re.sub(r"^\+?(?=trainer\.\w+=)", "++", argument) for argument in sys.argv[1:]]
 
     @hydra.main(str(folder.resolve()), config_name, version_base="1.3")
+    @_errors_in_one_line()  # before Hydra adds lines of its own
     def run(config: DictConfig) -> None:
         keep_large_blocks()
         output = Path(HydraConfig.get().runtime.output_dir)
@@ -42,14 +43,22 @@ def launch(job: Job, config_name: str, config_folder: Path | None) -> None:
             with suppress(OSError):
                 output.rmdir()  # only if a refused job left it empty
 
-    try:
+    with _errors_in_one_line():
         run()
+
+
+@contextmanager
+def _errors_in_one_line() -> Iterator[None]:
+    try:
+        yield
     except (InputError, OSError, HydraException, OmegaConfBaseException, YAMLError) as error:
         sys.exit(f"error: {_one_line(error)}")
 
 
 def _one_line(error: Exception) -> str:
     text = str(error) or str(error.__cause__)
+    if isinstance(error, OverrideParseException):
+        return f"can't read `{error.override}`: write key=value, and quote a value with symbols"
     if unknown := re.match(r"Could not override '(.+?)'", text):
         return f"unknown setting `{unknown[1]}`: `--help` lists them"
     if missing := re.match(r"Missing mandatory value: (\S+)", text):

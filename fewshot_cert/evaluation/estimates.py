@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.special import ndtri, stdtrit
 
-from fewshot_cert.bounds.bisection import Array
+from fewshot_cert.bounds import Array
 from fewshot_cert.bounds.intervals import clopper_pearson_lower, clopper_pearson_upper
 
 _TAIL = 0.025

@@ -41,12 +41,13 @@ def _result(
     each = [metrics(**outcomes(records)) for records in episodes]
     values = {name: torch.stack([episode[name] for episode in each]).numpy() for name in each[0]}
     queries = sum(map(len, episodes))
+    accuracies = values["certified_accuracy"].reshape(-1, len(radii))  # one radius gets squeezed
     return Result(
         rule,
         bound,
         queries,
         radii,
-        tuple(share_estimate(v, queries=queries) for v in values["certified_accuracy"].T),
+        tuple(share_estimate(v, queries=queries) for v in accuracies.T),
         mean_estimate(values["mean_radius"]),
         share_estimate(values["abstention_rate"], queries=queries),
         mean_estimate(values["samples"]),

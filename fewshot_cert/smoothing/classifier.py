@@ -2,7 +2,6 @@
 
 from collections import Counter
 from collections.abc import Iterable, Sequence
-from numbers import Integral
 
 import numpy as np
 import torch
@@ -12,6 +11,7 @@ from fewshot_cert.encoders.fingerprint import fingerprint
 from fewshot_cert.errors import InputError
 from fewshot_cert.progress import progress_bar
 from fewshot_cert.smoothing.adaptive import Question, answer
+from fewshot_cert.smoothing.arguments import is_whole
 from fewshot_cert.smoothing.certificate import Certificate
 from fewshot_cert.smoothing.certifiers import certifier_for
 from fewshot_cert.smoothing.goal import DEFAULT_ALPHA, Goal
@@ -217,7 +217,7 @@ def _plain_labels(labels: Iterable[Label] | Tensor | np.ndarray) -> list[Label]:
     plain: list[Label] = []
     for given in labels:
         label = given.tolist() if isinstance(given, Tensor | np.generic) else given
-        if not isinstance(label, str | Integral) or isinstance(label, bool):
+        if not (isinstance(label, str) or is_whole(label)):
             raise InputError(f"a label must be a str or an int, got {label!r}")
         plain.append(label if isinstance(label, str) else int(label))
     return plain

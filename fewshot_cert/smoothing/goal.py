@@ -1,13 +1,12 @@
 """What one call asks of the certifier."""
 
-import math
 from collections.abc import Sequence
 from dataclasses import dataclass
-from numbers import Integral, Real
 
 import numpy as np
 
 from fewshot_cert.errors import InputError
+from fewshot_cert.smoothing.arguments import is_number, is_whole
 
 DEFAULT_N = 1000
 DEFAULT_ALPHA = 1e-3
@@ -23,14 +22,14 @@ class Goal:
     max_samples: int | None = None
 
     def __post_init__(self) -> None:
-        if not isinstance(self.alpha, Real) or not 0 < self.alpha < 1:
+        if not (is_number(self.alpha) and 0 < self.alpha < 1):
             raise InputError(f"`alpha` must lie strictly between 0 and 1, got {self.alpha!r}")
         object.__setattr__(self, "alpha", float(self.alpha))
         for name in ("n", "max_samples"):
             count = getattr(self, name)
             if count is None:
                 continue
-            if not isinstance(count, Integral) or isinstance(count, bool) or count < 1:
+            if not (is_whole(count) and count >= 1):
                 raise InputError(f"`{name}` must be a whole number from 1, got {count!r}")
             object.__setattr__(self, name, int(count))
         if self.n and self.radii:
@@ -51,7 +50,7 @@ class Goal:
         if radius is None:
             return cls(alpha, DEFAULT_N if n is None else n, (), max_samples)
         radii = np.ravel(radius).tolist()
-        if not radii or not all(isinstance(r, Real) and 0 <= r < math.inf for r in radii):
+        if not radii or not all(is_number(r) and r >= 0 for r in radii):
             raise InputError(f"`radius` must be a number from 0, or a list of them, got {radius!r}")
         return cls(alpha, n, tuple(sorted({float(r) for r in radii})), max_samples)
 

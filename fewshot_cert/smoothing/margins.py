@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 from torch import Tensor
 
-from fewshot_cert.bounds.bisection import Array
+from fewshot_cert.bounds import Array
 from fewshot_cert.encoders.fingerprint import fingerprint
 
 Label = str | int
@@ -30,9 +30,6 @@ class Rivals:
 class Margins:
     values: Array  # Z, of shape (rivals, draws)
     thresholds: Array  # t, of shape (rivals,)
-
-    def __getitem__(self, rivals: slice) -> "Margins":
-        return Margins(self.values[rivals], self.thresholds[rivals])
 
     def wins(self) -> NDArray[np.bool_]:
         return self.values > self.thresholds[:, None]

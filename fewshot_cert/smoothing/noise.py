@@ -2,12 +2,12 @@
 
 import hashlib
 import secrets
-from numbers import Integral
 
 import torch
 from torch import Tensor
 
 from fewshot_cert.errors import InputError
+from fewshot_cert.smoothing.arguments import is_whole
 
 _BLOCK_VALUES = 2**17
 _LARGEST_BLOCK = 256
@@ -20,7 +20,7 @@ def seed_or_entropy(seed: int | None) -> int:
     """The seed itself or, for None, fresh entropy from the operating system."""
     if seed is None:
         return secrets.randbits(128)
-    if not isinstance(seed, Integral) or isinstance(seed, bool):
+    if not is_whole(seed):
         raise InputError(f"`seed` must be a whole number or None, got {seed!r}")
     return int(seed)
 

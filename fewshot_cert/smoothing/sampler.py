@@ -1,14 +1,13 @@
 """Clean and noisy embeddings of images."""
 
-import math
 from collections.abc import Callable
-from numbers import Real
 
 from torch import Tensor, nn
 
 from fewshot_cert.encoders.fingerprint import fingerprint
 from fewshot_cert.encoders.inference import InferenceEncoder
 from fewshot_cert.errors import InputError
+from fewshot_cert.smoothing.arguments import is_number
 from fewshot_cert.smoothing.images import unit_pixels
 from fewshot_cert.smoothing.noise import NoiseStream, derived_seed
 
@@ -20,7 +19,7 @@ class Sampler:
     """An encoder and a noise level: everything that the draws depend on but the image and seed."""
 
     def __init__(self, encoder: nn.Module, sigma: float, *, batch_size: int | None = None) -> None:
-        if not isinstance(sigma, Real) or not 0 < sigma < math.inf:
+        if not (is_number(sigma) and sigma > 0):
             raise InputError(f"`sigma` must be a positive number, got {sigma!r}")
         self.sigma = float(sigma)
         self.encoder = InferenceEncoder(encoder, batch_size=batch_size)

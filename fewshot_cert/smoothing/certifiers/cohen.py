@@ -37,8 +37,8 @@ class Cohen(Certifier):
             return chosen if self.radius(draws, chosen, plan) > 0 else None
         leader, votes = _most_voted(draws, draws.count), draws.votes(0, draws.count)
         leads = np.delete(votes[leader] - votes.astype(np.float64), leader, axis=0)
-        passed = win_test(plan, len(votes)).passes(leads, np.zeros(len(leads)))
-        return leader if passed.all() else None
+        test = win_test(plan, len(votes))
+        return leader if all(test.passes(lead, 0.0) for lead in leads) else None
 
     def radius(self, draws: Draws, winner: int, plan: Plan) -> float:
         votes = draws.votes(_choosing(plan.max_samples), plan.latest_look(draws.count))[winner]

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from fewshot_cert.bounds.bisection import Array
+from fewshot_cert.bounds import Array
 from fewshot_cert.bounds.budget import Plan
 from fewshot_cert.bounds.forecast import hoped_mean, hoped_probability
 from fewshot_cert.bounds.intervals import hoeffding_width, survival_band

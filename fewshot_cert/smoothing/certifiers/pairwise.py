@@ -5,8 +5,8 @@ from abc import abstractmethod
 
 import numpy as np
 
+from fewshot_cert.bounds import Array
 from fewshot_cert.bounds.betting import WinTest
-from fewshot_cert.bounds.bisection import Array
 from fewshot_cert.bounds.budget import Plan
 from fewshot_cert.bounds.radii import probit_radius
 from fewshot_cert.smoothing.certifiers.base import Certifier
@@ -44,7 +44,9 @@ class PairwiseCertifier(Certifier):
         if margins is None:
             return None
         bets, test = self.bets(margins), win_test(plan, len(draws.head.labels))
-        return leader if test.passes(bets.values, bets.thresholds).all() else None
+        closest_first = np.argsort(bets.values.mean(axis=1) - bets.thresholds)
+        passed = all(test.passes(bets.values[k], bets.thresholds[k]) for k in closest_first)
+        return leader if passed else None
 
     def radius(self, draws: Draws, winner: int, plan: Plan) -> float:
         rivals = draws.head.rivals(winner)
@@ -59,9 +61,7 @@ class PairwiseCertifier(Certifier):
         for rival in np.argsort(from_look):
             if from_look[rival] >= radius:
                 break
-            bet = bets[rival : rival + 1]
-            mean = test.lower_mean(bet.values, bet.thresholds)
-            from_test = self.radius_from_mean(mean, bet.thresholds).item()
+            from_test = self._radius_from_test(test, bets, rival)
             radius = min(radius, max(float(from_look[rival]), from_test))
         return radius
 
@@ -71,10 +71,16 @@ class PairwiseCertifier(Certifier):
 
     def ceiling(self, threshold: float, classes: int, plan: Plan) -> float:
         n, perfect = plan.max_samples, Margins(np.ones((1, 1)), np.array([threshold]))
-        bet = self.bets(perfect)
-        mean = win_test(plan, classes).lower_mean(bet.values, bet.thresholds, repeats=n)
+        from_test = self._radius_from_test(win_test(plan, classes), self.bets(perfect), 0, n)
         from_look = self.perfect_look(n, plan.look_level, perfect.thresholds)
-        return max(from_look.item(), self.radius_from_mean(mean, bet.thresholds).item())
+        return max(from_look.item(), from_test)
+
+    def _radius_from_test(
+        self, test: WinTest, bets: Margins, rival: int, repeats: int = 1
+    ) -> float:
+        threshold = bets.thresholds[rival]
+        mean = test.lower_mean(bets.values[rival], threshold, repeats=repeats)
+        return self.radius_from_mean(np.array(mean), threshold).item()
 
     def _leader(self, draws: Draws) -> tuple[int, Margins | None]:
         """The class that is ahead of all its rivals on these draws, if any is, with its margins.
@@ -92,5 +98,5 @@ class PairwiseCertifier(Certifier):
                 leader, margins = challenger, draws.margins(challenger, rivals, draws.count)
                 bets = self.bets(margins)
                 unbeaten = rivals.classes[bets.values.mean(axis=1) <= bets.thresholds]
-                contenders &= np.isin(np.arange(len(scores)), unbeaten)
+                contenders &= np.bincount(unbeaten, minlength=len(scores)) > 0
         return leader, margins

@@ -1,0 +1,167 @@
+import copy
+import threading
+
+import pytest
+import torch
+from torch import nn
+from torch.nn import functional
+
+from fewshot_cert.encoders.conv4 import Conv4
+from fewshot_cert.encoders.inference import InferenceEncoder
+from tests.toys import Function
+
+IMAGES = torch.rand(9, 3, 16, 16, generator=torch.Generator().manual_seed(0))
+
+
+class Net(nn.Module):
+    """A convolution and a BatchNorm, wired up as `wiring` says."""
+
+    def __init__(self, wiring):
+        super().__init__()
+        self.conv, self.norm, self.wiring = nn.Conv2d(3, 3, 3, padding=1), nn.BatchNorm2d(3), wiring
+
+    def forward(self, images):
+        return self.wiring(self, images)
+
+
+def trained(module):
+    for layer in module.modules():
+        if isinstance(layer, nn.BatchNorm2d):
+            for tensor in (layer.weight, layer.bias, layer.running_mean):
+                nn.init.normal_(tensor)
+            nn.init.uniform_(layer.running_var, 0.5, 2)
+    return module
+
+
+def textbook():
+    layers = nn.Conv2d(3, 8, 3), nn.BatchNorm2d(8), nn.ReLU(), nn.MaxPool2d(2), nn.Dropout()
+    return nn.Sequential(*layers, nn.Flatten())
+
+
+def with_view(net, x):
+    return functional.max_pool2d(functional.relu(net.norm(net.conv(x))), 2).view(x.size(0), -1)
+
+
+def with_branch(net, x):
+    features = net.conv(x)
+    return net.norm(features) + features
+
+
+def with_relu_in_place(net, x):
+    features = net.conv(x)
+    return functional.max_pool2d(features.relu_(), 2) + functional.avg_pool2d(features, 2)
+
+
+def with_hook():
+    module = textbook()
+    module[1].register_forward_hook(lambda _, __, output: output.clamp(max=50))
+    return module
+
+
+def uncopyable():
+    module = textbook()
+    module.lock = threading.Lock()
+    return module
+
+
+ENCODERS = {
+    "conv4": lambda: Conv4(channels=3, image_size=16),
+    "textbook": textbook,
+    "view": lambda: Net(with_view),
+    "branch": lambda: Net(with_branch),
+    "shared convolution": lambda: Net(lambda net, x: net.conv(net.norm(net.conv(x)))),
+    "ReLU in place": lambda: Net(with_relu_in_place),
+    "input in place": lambda: Net(lambda net, x: net.conv(x.sub_(0.5))),
+    "control flow": lambda: Net(lambda net, x: net.norm(net.conv(x)) if x.ndim == 4 else x),
+    "hook": with_hook,
+    "uncopyable": uncopyable,
+    "double": lambda: textbook().double(),
+}
+
+
+def prepared(module):
+    encoder = InferenceEncoder(module)
+    encoder.prepare(IMAGES[0], 0.25)
+    return encoder
+
+
+@pytest.mark.parametrize("name", ENCODERS)
+def test_the_fast_form_equals_the_plain_one_and_leaves_it_alone(name):
+    torch.manual_seed(0)
+    module = trained(ENCODERS[name]()).train()
+    next(module.children()).eval()
+    modes, state = [m.training for m in module.modules()], copy.deepcopy(module.state_dict())
+    images = 40 * (IMAGES - 0.5)  # far from the images that it was checked on
+    fast = prepared(module).embed(iter(images.split(4)))
+
+    assert [m.training for m in module.modules()] == modes
+    torch.testing.assert_close(module.state_dict(), state, rtol=0, atol=0)
+    assert all(parameter.is_contiguous() for parameter in module.parameters())
+    plain = module.eval()(images.to(next(module.parameters()).dtype)).flatten(1)
+    torch.testing.assert_close(fast, functional.normalize(plain.double()), atol=1e-5, rtol=0)
+
+
+@pytest.mark.parametrize("name", ["conv4", "textbook", "view"])
+def test_ordinary_networks_get_every_rewrite(name):
+    (form,) = prepared(trained(ENCODERS[name]()))._forms.values()
+    with torch.profiler.profile() as profile:
+        form(IMAGES)
+    operations = [event.name for event in profile.events()]
+    first_relu = min(i for i, operation in enumerate(operations) if "relu" in operation)
+    assert operations.index("aten::max_pool2d") < first_relu
+    assert "aten::batch_norm" not in operations
+    assert form.layout == torch.channels_last
+
+
+def quantise_per_batch(images):
+    step = images.abs().max() / 127
+    return (images / step).round().flatten(1) * step
+
+
+@pytest.mark.parametrize(
+    "module",
+    [
+        nn.BatchNorm2d(3, track_running_stats=False),
+        Function(lambda x: functional.batch_norm(x, None, None, training=True)),
+        Function(lambda x: x - x.mean(dim=0) / 100),
+        Function(lambda x: x + x.roll(1, dims=0)),
+        Function(lambda x: x + len(x)),
+        Function(quantise_per_batch),
+    ],
+)
+def test_dependence_on_batch_mates_is_refused(module):
+    with pytest.raises(ValueError, match="depends on the other images in its batch"):
+        prepared(module)
+
+
+def test_an_encoder_that_is_random_in_eval_mode_is_refused():
+    with pytest.raises(ValueError, match="different embeddings for the same batch"):
+        prepared(Function(functional.dropout))
+
+
+@pytest.mark.parametrize("norm", [nn.InstanceNorm2d(3), nn.GroupNorm(1, 3), nn.LayerNorm(16)])
+def test_normalising_each_image_alone_is_accepted(norm):
+    assert prepared(norm).embed(iter([IMAGES])).shape == (9, 768)
+
+
+def test_later_training_of_the_users_module_does_not_reach_the_copy():
+    module = textbook()
+    encoder = prepared(module)
+    before = encoder.embed(iter([IMAGES]))
+    nn.init.normal_(module[0].weight)
+    assert torch.equal(encoder.embed(iter([IMAGES])), before)
+
+
+def test_the_callers_autocast_does_not_change_the_encoder():
+    encoder = prepared(textbook())
+    expected = encoder.embed(iter([IMAGES]))
+    with torch.autocast("cpu"):
+        assert torch.equal(encoder.embed(iter([IMAGES])), expected)
+
+
+@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
+def test_a_gpu_gives_the_cpus_embeddings():
+    module = trained(textbook())
+    expected = prepared(module).embed(iter([IMAGES]))
+    on_gpu = prepared(module.cuda()).embed(iter([IMAGES]))
+    torch.testing.assert_close(on_gpu.cpu(), expected, atol=1e-5, rtol=0)

@@ -1,0 +1,82 @@
+import re
+
+import pytest
+import torch
+
+from fewshot_cert.smoothing.adaptive import Question, answer
+from fewshot_cert.smoothing.certifiers import CERTIFIERS
+from fewshot_cert.smoothing.goal import Goal
+from tests.toys import between, corners, enrolled
+
+
+@pytest.mark.parametrize("rule", ["mean", "median"])
+class TestStopping:
+    def certify(self, rule, share, **call):
+        return enrolled(rule=rule).certify(between(share), seed=0, **call)[0]
+
+    def test_an_easy_query_takes_exactly_n(self, rule):
+        assert self.certify(rule, 0, n=300).samples == 300
+
+    def test_a_tie_abstains_at_sixteen_times_n(self, rule):
+        certificate = self.certify(rule, 0.5, n=50)
+        assert (certificate.label, certificate.radius, certificate.samples) == (None, 0.0, 800)
+
+    def test_predict_gives_labels_or_none(self, rule):
+        queries = torch.cat([corners(), between(0.5)])
+        assert enrolled(rule=rule).predict(queries, seed=0) == ["a", "b", "c", None]
+
+    def test_an_easy_radius_stops_early(self, rule):
+        certificate = self.certify(rule, 0, radius=0.05)
+        assert certificate.radius > 0.05
+        assert certificate.samples <= 128
+
+    def test_a_hopeless_radius_stops_early_with_what_was_proved(self, rule):
+        certificate = self.certify(rule, 0.35, radius=0.2)
+        assert certificate.label == "a"
+        assert 0 < certificate.radius < 0.106  # the distance to the boundary
+        assert certificate.samples < 500
+
+    def test_a_hopeless_tie_stops_early(self, rule):
+        certificate = self.certify(rule, 0.5, radius=0.2)
+        assert certificate.label is None
+        assert certificate.samples < 500
+
+    def test_each_radius_of_a_list_is_settled(self, rule):
+        small = self.certify(rule, 0.35, radius=0.01)
+        several = self.certify(rule, 0.35, radius=[0.2, 0.01, 0.07])
+        assert small.radius < 0.07 < several.radius < 0.2
+        assert small.samples < several.samples < 16_000
+
+    def test_radius_zero_waits_for_the_label(self, rule):
+        assert self.certify(rule, 0.48, radius=[0, 0.2]).label == "a"
+
+
+@pytest.mark.parametrize("bound", ["quantile", "probit", "median", "cohen"])
+def test_a_radius_out_of_reach_says_how_many_samples_it_needs(bound):
+    classifier = enrolled(bound=bound)
+    with pytest.raises(ValueError, match="out of reach") as refusal:
+        classifier.certify(corners(), radius=0.25, max_samples=200)
+    needed = int(re.search(r"at least ([\d,]+) samples", str(refusal.value))[1].replace(",", ""))
+    assert classifier.certify(corners(1), radius=0.25, max_samples=needed)[0].label == "a"
+    with pytest.raises(ValueError, match="out of reach"):
+        classifier.certify(corners(1), radius=0.25, max_samples=needed - 1)
+
+
+@pytest.mark.parametrize("bound", ["lipschitz", "paper"])
+def test_no_number_of_samples_takes_the_lipschitz_bound_past_its_cap(bound):
+    with pytest.raises(ValueError, match="no practical number of samples"):
+        enrolled(bound=bound).certify(corners(), radius=0.13)
+
+
+def test_questions_that_share_draws_get_the_answers_they_would_get_alone():
+    classifier, image = enrolled(), between(0.42)[0]
+    questions = [
+        Question(classifier._linear_head(), certifier, goal, certifier.plan(goal))
+        for certifier in CERTIFIERS.values()
+        for goal in (Goal(n=150, max_samples=5000), Goal(radii=(0.02,), max_samples=5000))
+    ]
+    together = answer(questions, classifier._sampler, image, seed=1)
+    for question, shared in zip(questions, together, strict=True):
+        (alone,) = answer([question], classifier._sampler, image, seed=1)
+        assert (alone.label, alone.samples) == (shared.label, shared.samples)
+        assert alone.radius == pytest.approx(shared.radius)

@@ -1,0 +1,71 @@
+"""The levels that a call hands to its tests and intervals. Coverage alone can't see them."""
+
+import numpy as np
+import pytest
+
+from fewshot_cert.bounds.betting import WinTest
+from fewshot_cert.smoothing.certifiers import CERTIFIERS, cohen, mean, median, paper
+from fewshot_cert.smoothing.goal import Goal
+from tests.toys import between, enrolled
+
+ALPHA, CLASSES, LIMIT = 0.01, 3, 3000
+CALLS = {"predict": {}, "n": {"n": 100}, "radius": {"radii": (0.01, 0.04)}}
+
+
+@pytest.fixture
+def spent(monkeypatch):
+    """The (sample size, level) of every use of a statistic."""
+    uses = {"win test": set(), "distances": set(), "look": set()}
+
+    def watch(owner, name, kind, read):
+        real = getattr(owner, name)
+
+        def watched(*args, **kwargs):
+            uses[kind].add(read(*args))
+            return real(*args, **kwargs)
+
+        monkeypatch.setattr(owner, name, watched)
+
+    watch(WinTest, "_log_surplus", "win test", lambda test, *_: (None, test.level))
+    watch(paper, "squared_distance_width", "distances", lambda pairs, level: (2 * pairs, level))
+    watch(mean, "hoeffding_width", "look", lambda n, level: (n, level))
+    watch(mean, "survival_band", "look", lambda n, level: (n, level))
+    for module in (median, cohen):
+        watch(module, "clopper_pearson_lower", "look", lambda _, n, level: (n, level))
+    return uses
+
+
+@pytest.mark.parametrize("call", CALLS)
+@pytest.mark.parametrize("bound", CERTIFIERS)
+def test_the_levels_of_all_possible_tests_and_looks_sum_to_alpha(bound, call, spent):
+    goal = Goal(ALPHA, max_samples=LIMIT, **CALLS[call])
+    plan = CERTIFIERS[bound].plan(goal)
+    for share in (0.0, 0.4, 0.48, 0.5):
+        enrolled(bound=bound)._answer(between(share), goal, seed=0)
+
+    chances = {"win test": CLASSES, "distances": CLASSES * len(plan.reads), "look": len(plan.looks)}
+    levels = {kind: max(level for _, level in uses) for kind, uses in spent.items() if uses}
+    assert sum(chances[kind] * level for kind, level in levels.items()) == pytest.approx(ALPHA)
+
+    choosing = 100 if bound == "cohen" else 0
+    assert {size + choosing for size, _ in spent["look"]} <= set(plan.looks)
+    assert {size for size, _ in spent["distances"]} <= set(plan.reads)
+
+
+@pytest.mark.parametrize("bound", ["quantile", "probit", "lipschitz", "median"])
+def test_the_look_stays_at_n_when_the_win_test_needs_more(bound, spent):
+    (certificate,) = enrolled(bound=bound).certify(between(0.46), n=100, seed=0)
+    assert certificate.label == "a"
+    assert certificate.samples > 100
+    assert certificate.radius > 0
+    assert [(n, pytest.approx(level)) for n, level in spent["look"]] == [(100, 0.9e-3)]
+
+
+@pytest.mark.parametrize("limit", [2, 31, 100, 101, 16_000])
+@pytest.mark.parametrize("bound", CERTIFIERS)
+def test_reads_ascend_within_the_limit_and_include_the_looks(bound, limit):
+    for call in ({}, {"n": 1}, {"n": limit}, {"radii": (0.1,)}):
+        plan = CERTIFIERS[bound].plan(Goal(max_samples=limit, **call))
+        assert (np.diff(plan.reads, prepend=0) > 0).all()
+        assert plan.max_samples <= limit
+        assert set(plan.looks) <= set(plan.reads)

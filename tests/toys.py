@@ -1,0 +1,43 @@
+"""Small encoders and classifiers that many tests use."""
+
+import torch
+from torch import nn
+
+from fewshot_cert import Certificate, SmoothedClassifier
+from fewshot_cert.evaluation.protocol import Record
+
+SIGMA = 0.1
+
+
+class Function(nn.Module):
+    def __init__(self, function):
+        super().__init__()
+        self.function = function
+
+    def forward(self, images):
+        return self.function(images)
+
+
+def centred():
+    return Function(lambda images: images.flatten(1) - 0.5)
+
+
+def corners(classes=3):
+    """One (1, 2, 3) image a class, each bright in a pixel of its own."""
+    return (0.4 + 0.5 * torch.eye(6)[:classes]).reshape(classes, 1, 2, 3)
+
+
+def enrolled(encoder=None, **options):
+    classifier = SmoothedClassifier(encoder or centred(), SIGMA, **options)
+    classifier.enroll(corners(), ["a", "b", "c"])
+    return classifier
+
+
+def between(share):
+    """A query that is `share` of the way from class a to class b."""
+    return torch.lerp(corners()[0], corners()[1], share)[None]
+
+
+def record(episode, prediction, radius, *, label="a", image="x.png", samples=100):
+    certificate = Certificate(prediction, radius, samples, "mean", "quantile", 0.25, 1e-3, "e", "h")
+    return Record(episode, image, label, certificate)

@@ -1,0 +1,110 @@
+import pytest
+import torch
+from lightning import Callback, Trainer
+
+from fewshot_cert.data.episodes import Episodes
+from fewshot_cert.evaluation.protocol import Protocol
+from fewshot_cert.smoothing.certifiers import CERTIFIERS
+from fewshot_cert.smoothing.goal import Goal
+from fewshot_cert.smoothing.heads import HEADS, prototype
+from fewshot_cert.training.certification import CertificationCallback
+from fewshot_cert.training.datamodule import EpisodeDataModule
+from fewshot_cert.training.module import FewShotModule, Recipe
+
+pytestmark = pytest.mark.filterwarnings("ignore:.*many workers", "ignore:.*LeafSpec")
+
+
+def module(head=prototype):
+    torch.manual_seed(0)
+    recipe = Recipe(head, 0.25, noise_probability=0.3, learning_rate=2e-3, temperature=1, seed=0)
+    return FewShotModule({"name": "conv4", "channels": 1, "image_size": 16}, recipe, {})
+
+
+def episodes(glyphs, split):
+    return Episodes(glyphs.splits[split], ways=5, shots=2, queries=3, seed=0)
+
+
+def callback(glyphs, goal=None):
+    certifiers = (CERTIFIERS["quantile"], CERTIFIERS["median"])
+    protocol = Protocol(2, prototype, certifiers, goal or Goal(0.05, 32, (), 32), 0.25, 0)
+    return CertificationCallback(episodes(glyphs, "val"), protocol)
+
+
+def fit(glyphs, model, callbacks=(), *, steps=3, **options):
+    data = EpisodeDataModule(
+        episodes(glyphs, "train"), episodes(glyphs, "val"), train_episodes=steps, val_episodes=10
+    )
+    trainer = Trainer(
+        accelerator="cpu",
+        callbacks=list(callbacks),
+        logger=False,
+        enable_checkpointing=False,
+        enable_progress_bar=False,
+        enable_model_summary=False,
+        **({"max_epochs": 2} | options),
+    )
+    trainer.fit(model, datamodule=data)
+    return {name: value.item() for name, value in trainer.callback_metrics.items()}
+
+
+def test_three_in_ten_images_get_fresh_noise_of_size_sigma():
+    first, second = (module().add_noise(torch.zeros(4000, 1, 4, 4), number) for number in (0, 1))
+    noisy = first.flatten(1).any(dim=1)
+    assert noisy.float().mean() == pytest.approx(0.3, abs=0.02)
+    assert first[noisy].std() == pytest.approx(0.25, abs=0.005)
+    assert not torch.equal(noisy, second.flatten(1).any(dim=1))
+
+
+@pytest.mark.parametrize("head", HEADS)
+def test_every_head_trains(glyphs, head):
+    early = fit(glyphs, module(HEADS[head]), steps=1, max_epochs=1)
+    late = fit(glyphs, module(HEADS[head]), steps=30, max_epochs=1)
+    assert late["val/loss"] < early["val/loss"] - 0.15
+    assert late["val/accuracy"] > early["val/accuracy"] + 0.05
+
+
+def test_each_epoch_has_new_training_episodes_and_the_same_validation_ones(glyphs):
+    seen = {"train": [], "val": []}
+
+    class Watcher(Callback):
+        def on_train_batch_start(self, trainer, model, batch, index):
+            seen["train"].append(batch.number)
+
+        def on_validation_batch_start(self, trainer, model, batch, *_):
+            seen["val"].append(batch.number)
+
+    fit(glyphs, module(), [Watcher()], num_sanity_val_steps=0)
+    assert seen == {"train": [0, 1, 2, 3, 4, 5], "val": 2 * list(range(10))}
+
+
+def test_the_callback_changes_nothing_about_training(glyphs):
+    def outcome(callbacks):
+        model = module()
+        fit(glyphs, model, callbacks)
+        return model.state_dict(), torch.get_rng_state(), [m.training for m in model.modules()]
+
+    torch.testing.assert_close(outcome([callback(glyphs)]), outcome([]), rtol=0, atol=0)
+
+
+def test_the_callback_logs_each_bound_and_skips_the_sanity_check(glyphs):
+    certification, at_start = callback(glyphs), []
+
+    class Watcher(Callback):
+        def on_train_start(self, *_):
+            at_start.append(certification.seconds)
+
+    logged = fit(glyphs, module(), [certification, Watcher()], num_sanity_val_steps=2)
+    assert at_start == [0]
+    for bound in ("quantile", "median"):
+        shares = [logged[f"val/{bound}/certified_accuracy@{r}"] for r in (0, 0.0625, 0.25, 0.5)]
+        assert shares == sorted(shares, reverse=True)
+        assert shares[0] <= 1 - logged[f"val/{bound}/abstention_rate"] + 1e-6
+        assert logged[f"val/{bound}/samples"] == 32
+        assert (logged[f"val/{bound}/mean_radius"] > 0) == (shares[0] > 0)
+
+
+def test_the_callback_runs_when_max_steps_cuts_an_epoch_short_and_can_stop_early(glyphs):
+    certification = callback(glyphs, Goal(0.05, radii=(0.1,), max_samples=300))
+    logged = fit(glyphs, module(), [certification], steps=50, max_steps=2)
+    assert "val/median/certified_accuracy@0.1" in logged
+    assert logged["val/median/samples"] < 300
