@@ -32,7 +32,7 @@ def open_dataset(name: str, *, data_root: Path, image_size: int, channels: int) 
         split: Split(
             split,
             store,
-            {c: np.array(store.rows[c]) for c in sorted(store.rows) if assigned.get(c) == split},
+            {c: np.array(store.rows[c]) for c in store.rows if assigned.get(c) == split},
         )
         for split in SPLITS
     }

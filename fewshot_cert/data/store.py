@@ -28,7 +28,7 @@ _FORMAT = 1  # raise it when the layout or the image reader changes
 class Store:
     pixels: NDArray[np.uint8]
     names: list[str]
-    rows: dict[str, list[int]]  # of each class, in an order that only the pixels decide
+    rows: dict[str, list[int]]  # of each class; only the pixels decide either order
     declared_splits: dict[str, str]  # of each class that the copy itself assigns
 
 
@@ -89,7 +89,9 @@ def _write(path: Path, source: Source, shape: tuple[int, int, int]) -> None:
             bar.update()
         if not names:
             raise InputError(f"there are no images in {source.place}")
-        rows = {label: [row for _, row in sorted(found)] for label, found in members.items()}
+        # By content, so that every layout of the same images gives the same episodes.
+        labels = sorted(members, key=lambda label: (min(members[label])[0], label))
+        rows = {label: [row for _, row in sorted(members[label])] for label in labels}
         index: dict[str, Any] = {"names": names, "rows": rows, "splits": splits}
         encoded = json.dumps(index | {"signature": source.signature}).encode()
         file.write(encoded + len(encoded).to_bytes(8))
