@@ -1,16 +1,18 @@
 defaults:
   - common
   - dataset: null
+  - method: null
   - _self_
   - experiment: null
 
 checkpoint: ???
 
-# These, and the data set, are the checkpoint's unless they are set.
+# These, the data set and the method are the checkpoint's unless they are set.
 image_size: null
 ways: null
 shots: null
 head: null
+sampler: null
 sigma: null
 
 hydra:

@@ -2,6 +2,7 @@ defaults:
   - common
   - dataset: glyphs
   - encoder: conv4
+  - method: protonet
   - _self_
   - experiment: null
 
@@ -9,6 +10,7 @@ image_size: ${dataset.image_size}
 ways: 5
 shots: 5
 head: prototype
+sampler: builtin # of episodes; or learn2learn
 sigma: 0.25 # of the smoothing noise, in pixels scaled to [0, 1]
 
 train_episodes: 300 # in an epoch; validation follows each

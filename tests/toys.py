@@ -40,4 +40,4 @@ def between(share):
 
 def record(episode, prediction, radius, *, label="a", image="x.png", samples=100):
     certificate = Certificate(prediction, radius, samples, "mean", "quantile", 0.25, 1e-3, "e", "h")
-    return Record(episode, image, label, certificate)
+    return Record(episode, image, label, certificate, plain_prediction=label)

@@ -1,6 +1,7 @@
 """What both commands end with: certifying the test classes, and writing it all down."""
 
 import time
+from collections.abc import Mapping
 from dataclasses import asdict
 from importlib.metadata import version
 from pathlib import Path
@@ -9,32 +10,31 @@ from typing import Any
 from torch import nn
 
 from fewshot_cert import __version__
+from fewshot_cert.cli.datasets import configured_dataset
 from fewshot_cert.cli.settings import RunSettings
-from fewshot_cert.data.catalogue import open_dataset
 from fewshot_cert.data.episodes import Episodes
+from fewshot_cert.data.learn2learn import TasksetEpisodes
 from fewshot_cert.evaluation.protocol import certify_episodes
-from fewshot_cert.evaluation.results import results
+from fewshot_cert.evaluation.results import plain_accuracy, results
 from fewshot_cert.reporting.figure import plot_certified_accuracy
 from fewshot_cert.reporting.records import write_certificates, write_summary
-from fewshot_cert.reporting.table import results_table
+from fewshot_cert.reporting.table import formatted, results_table
 
 
 class BenchmarkRun:
     """Making one opens the data and checks that the test protocol can be run on it."""
 
-    def __init__(self, settings: RunSettings, output: Path) -> None:
+    def __init__(
+        self, settings: RunSettings, output: Path, trained_on: Mapping[str, str] | None = None
+    ) -> None:
         self._settings, self._output = settings, output
         self._protocol = settings.protocol(settings)
-        self.dataset = open_dataset(
-            settings.dataset.name,
-            data_root=settings.data_folder,
-            image_size=settings.image_size,
-            channels=settings.dataset.channels,
-        )
+        self.dataset = configured_dataset(settings, trained_on)
         self._episodes = self.episodes("test", settings.queries)
 
     def episodes(self, split: str, queries: int, setting: str = "queries") -> Episodes:
-        return Episodes(
+        sampler = TasksetEpisodes if self._settings.sampler == "learn2learn" else Episodes
+        return sampler(
             self.dataset.splits[split],
             ways=self._settings.ways,
             shots=self._settings.shots,
@@ -54,10 +54,11 @@ class BenchmarkRun:
         )
         seconds = time.perf_counter() - start
         write_certificates(output / "certificates.csv", records, dataset=self.dataset.title)
-        found = results(records, protocol.radii)
+        found, plain = results(records, protocol.radii), plain_accuracy(records)
         summary = {
             "dataset": self._dataset_facts(),
             "results": [asdict(result) for result in found],
+            "plain_accuracy": asdict(plain),
             "certification_seconds": seconds,
             **facts,
             "settings": self._settings.recorded(),
@@ -67,7 +68,8 @@ class BenchmarkRun:
         write_summary(output / "summary.json", summary)
         title = self._title(found[0].queries)
         table = results_table(found, stopped_early=bool(protocol.goal.radii))
-        text = f"{title}; 95% intervals in brackets\n\n{table}\n"
+        text = f"{title}; 95% intervals in brackets\n\n{table}\n\n"
+        text += f"Without noise, and so without a guarantee: {formatted(plain)} % correct.\n"
         (output / "certified_accuracy.md").write_text(text, encoding="utf-8")
         plot_certified_accuracy(output / "certified_accuracy.png", records, protocol, title=title)
         print(f"\n{text}\nSaved in {output}")
@@ -77,7 +79,7 @@ class BenchmarkRun:
             name: {"classes": len(split.classes), "images": split.size}
             for name, split in self.dataset.splits.items()
         }
-        return {"name": self.dataset.name, "subset": self.dataset.subset, "splits": sizes}
+        return {"title": self.dataset.title, "splits": sizes, "classes": self.dataset.assignment}
 
     def _title(self, queries: int) -> str:
         settings, goal = self._settings, self._protocol.goal

@@ -7,8 +7,9 @@ from fewshot_cert.cli.launch import launch
 from fewshot_cert.cli.settings import CertifySettings
 from fewshot_cert.encoders.checkpoint import Checkpoint, read_checkpoint
 from fewshot_cert.encoders.resized import Resized
+from fewshot_cert.errors import InputError
 
-_INHERITED = ("dataset", "image_size", "sigma", "ways", "shots", "head")
+_INHERITED = ("dataset", "image_size", "sigma", "ways", "shots", "head", "method", "sampler")
 
 
 def main(config_folder: Path | None = None) -> None:
@@ -27,16 +28,31 @@ def _job(config: dict[str, Any], output: Path) -> None:
     if settings.image_size != size:
         shape = (settings.dataset.channels, size, size)
         encoder = Resized(encoder, shape, image_size=settings.image_size)
-    BenchmarkRun(settings, output).finish(encoder.to(device))
+    same_data = settings.dataset.name == checkpoint.settings["dataset"]["name"]
+    trained_on = checkpoint.settings["classes"] if same_data else {}
+    run = BenchmarkRun(settings, output, trained_on)
+    for label, split in run.dataset.assignment.items():
+        if split == "test" and trained_on.get(label, "test") != "test":
+            raise InputError(
+                f"test class '{label}' was a {trained_on[label]} class of this checkpoint: "
+                "certify with the split that it was trained on"
+            )
+    run.finish(encoder.to(device), training_data=checkpoint.settings["data"])
 
 
 def _completed(config: dict[str, Any], checkpoint: Checkpoint) -> dict[str, Any]:
     """The config, with the checkpoint's values wherever it gives none."""
     trained = checkpoint.settings
+    if config.get("dataset") is None and trained["dataset"]["source"] is not None:
+        raise InputError(
+            "a checkpoint may not choose code to run: if you trust it, add dataset=learn2learn "
+            f"dataset.source={trained['dataset']['source']}"
+        )
     config = config | {key: trained[key] for key in _INHERITED if config.get(key) is None}
     if isinstance(config["dataset"], dict):
         config["dataset"] = config["dataset"] | {"channels": checkpoint.architecture["channels"]}
-        trained_folder = Path(trained["data_root"], str(config["dataset"].get("name")))
-        if config["data_root"] is None and trained_folder.is_dir():
-            config["data_root"] = trained["data_root"]
+        name, root = str(config["dataset"].get("name")), Path(trained["data_root"])
+        was_there = root.is_dir() if name == trained["dataset"]["name"] else (root / name).is_dir()
+        if config["data_root"] is None and was_there:
+            config["data_root"] = str(root)
     return config

@@ -1,17 +1,22 @@
 """The commands' settings, checked before any work."""
 
 from collections.abc import Mapping
+from dataclasses import replace
 from pathlib import Path
-from typing import Annotated, Any, Literal, Self
+from typing import TYPE_CHECKING, Annotated, Any, Literal, Self
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError
 
+from fewshot_cert.data.learn2learn import import_learn2learn
 from fewshot_cert.data.locations import default_data_root
 from fewshot_cert.errors import InputError
 from fewshot_cert.evaluation.protocol import Protocol
 from fewshot_cert.smoothing.certifiers import certifier_for
 from fewshot_cert.smoothing.goal import Goal
 from fewshot_cert.smoothing.heads import head_named
+
+if TYPE_CHECKING:
+    from fewshot_cert.training.maml import Maml
 
 _EASIEST_THRESHOLD = -1 + 1e-6
 
@@ -56,6 +61,19 @@ class DatasetSettings(_Settings):
     image_size: Count
     channels: Literal[1, 3]
     epochs: Count
+    split: str | None = None
+    download: bool = True
+    path: PathText | None = None
+    source: str | None = None
+    options: dict[str, Any] = {}
+
+
+class MethodSettings(_Settings):
+    name: Literal["protonet", "maml"]
+    adapt: Literal["all", "last_layer"] = "all"
+    steps: Count = 5
+    learning_rate: Positive = 0.1
+    first_order: bool = False
 
 
 class EncoderSettings(_Settings):
@@ -83,6 +101,8 @@ class RunSettings(BudgetSettings):
     """What both commands have."""
 
     dataset: DatasetSettings
+    sampler: Literal["builtin", "learn2learn"]
+    method: MethodSettings
     data_root: PathText | None
     image_size: Count
     ways: Annotated[Count, Field(ge=2)]
@@ -112,11 +132,28 @@ class RunSettings(BudgetSettings):
         for certifier in certifiers:
             certifier.plan(goal)  # refuses a budget that the bound can't work with
         protocol.require_reachable(ways=self.ways, threshold=_EASIEST_THRESHOLD)
-        return protocol
+        return self._with_maml(protocol) if self.method.name == "maml" else protocol
+
+    @property
+    def maml(self) -> "Maml":
+        from fewshot_cert.training.maml import Maml  # it brings Lightning in
+
+        import_learn2learn()
+        return Maml(self.method.steps, self.method.learning_rate, self.method.first_order)
+
+    def _with_maml(self, protocol: Protocol) -> Protocol:
+        if self.head != "prototype":
+            raise InputError(f"MAML fits its own last layer, so `head={self.head}` can't apply")
+        if self.method.adapt == "all":
+            return replace(protocol, adaptation=self.maml.whole_network)
+        return replace(protocol, head=self.maml.last_layer)
 
     def recorded(self) -> dict[str, Any]:
         """Plain values, with the data's place spelled out."""
-        return self.model_dump() | {"data_root": str(self.data_folder)}
+        values = self.model_dump() | {"data_root": str(self.data_folder)}
+        if self.dataset.path:
+            values["dataset"]["path"] = str(Path(self.dataset.path).expanduser().resolve())
+        return values
 
 
 class TrainSettings(RunSettings):

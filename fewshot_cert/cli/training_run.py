@@ -13,11 +13,13 @@ from lightning.pytorch.callbacks import ModelCheckpoint
 from fewshot_cert.cli.benchmark_run import BenchmarkRun
 from fewshot_cert.cli.settings import TrainSettings
 from fewshot_cert.cli.trainer import build_trainer
+from fewshot_cert.encoders.architectures import build_encoder
 from fewshot_cert.encoders.checkpoint import load_encoder
 from fewshot_cert.errors import InputError
-from fewshot_cert.smoothing.heads import head_named
+from fewshot_cert.evaluation.protocol import Protocol
 from fewshot_cert.training.certification import CertificationCallback, default_monitor, monitorable
 from fewshot_cert.training.datamodule import EpisodeDataModule
+from fewshot_cert.training.maml import MamlModule
 from fewshot_cert.training.module import FewShotModule, Recipe
 
 
@@ -36,11 +38,19 @@ def train(settings: TrainSettings, output: Path) -> None:
     best, last = _saver(output, "best", monitor=monitor, mode="max"), _saver(output, "last")
     unlimited = settings.trainer.get("max_steps") in (None, -1)
     trainer = build_trainer(
-        settings, output, [best, last], max_epochs=settings.dataset.epochs if unlimited else -1
+        settings,
+        output,
+        [best, last],
+        max_epochs=settings.dataset.epochs if unlimited else -1,
+        inference_mode=False,  # MAML takes gradient steps in validation too
     )
-    module = _module(settings)
+    shape = {"channels": settings.dataset.channels, "image_size": settings.image_size}
+    architecture = settings.encoder.model_dump() | shape
+    build_encoder(architecture)  # refuses a size that it can't take, before images are decoded
 
     run = BenchmarkRun(settings, output)
+    recorded = settings.recorded() | {"classes": run.dataset.assignment, "data": run.dataset.title}
+    module = _module(settings, protocol, architecture, recorded)
     data = EpisodeDataModule(
         run.episodes("train", settings.train_queries, "train_queries"),
         run.episodes("val", settings.train_queries, "train_queries"),
@@ -59,18 +69,24 @@ def train(settings: TrainSettings, output: Path) -> None:
     )
 
 
-def _module(settings: TrainSettings) -> FewShotModule:
+def _module(
+    settings: TrainSettings,
+    protocol: Protocol,
+    architecture: dict[str, Any],
+    recorded: dict[str, Any],
+) -> FewShotModule:
     torch.manual_seed(settings.seed)  # for the initial weights
-    shape = {"channels": settings.dataset.channels, "image_size": settings.image_size}
     recipe = Recipe(
-        head=head_named(settings.head),
+        head=protocol.head,
         sigma=settings.train_sigma,
         noise_probability=settings.noise_probability,
         learning_rate=settings.learning_rate,
         temperature=settings.temperature,
         seed=settings.seed,
     )
-    return FewShotModule(settings.encoder.model_dump() | shape, recipe, settings.recorded())
+    if protocol.adaptation:
+        return MamlModule(architecture, recipe, recorded, settings.maml)
+    return FewShotModule(architecture, recipe, recorded)
 
 
 def _saver(output: Path, name: str, **choice: Any) -> ModelCheckpoint:

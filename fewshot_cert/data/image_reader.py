@@ -1,5 +1,6 @@
 """The one way from an image file to pixels."""
 
+import io
 from pathlib import Path
 
 import numpy as np
@@ -10,11 +11,13 @@ from fewshot_cert.errors import InputError
 
 # Named, because Pillow hands some other formats to outside programs.
 _FORMATS = ("JPEG", "PNG", "WEBP", "BMP", "TIFF", "GIF")
-SUFFIXES = (".jpg", ".jpeg", ".jpe", ".jfif", ".png", ".webp", ".bmp", ".tif", ".tiff", ".gif")
+_READABLE = (".jpg", ".jpeg", ".jpe", ".jfif", ".png", ".webp", ".bmp", ".tif", ".tiff", ".gif")
+# Photos in other formats count as images too, so that they are refused by name, not passed over.
+SUFFIXES = (*_READABLE, ".heic", ".heif", ".avif", ".jxl", ".jp2")
 
 
 def read_image(
-    image: str | Path | Image.Image, *, size: int, channels: int = 3
+    image: str | Path | io.BytesIO | Image.Image, *, size: int, channels: int = 3
 ) -> NDArray[np.uint8]:
     """The upright image's central square, as pixels (channels, size, size). Clear is white."""
     if isinstance(image, Image.Image):
@@ -23,7 +26,9 @@ def read_image(
         with Image.open(image, formats=_FORMATS) as opened:
             return _pixels(ImageOps.exif_transpose(opened), size, channels)
     except (OSError, ValueError, SyntaxError, Image.DecompressionBombError) as error:
-        raise InputError(f"can't read the image '{image}' ({error}): mend or remove it") from error
+        raise InputError(
+            f"can't read the image '{image}' ({error}): save it as JPEG or PNG, or remove it"
+        ) from error
 
 
 def _pixels(image: Image.Image, size: int, channels: int) -> NDArray[np.uint8]:

@@ -1,5 +1,7 @@
 """A data set as three disjoint sets of classes over one store."""
 
+import hashlib
+from collections.abc import Mapping
 from dataclasses import dataclass
 
 import numpy as np
@@ -7,9 +9,13 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
+from fewshot_cert.data.source import SPLITS
 from fewshot_cert.data.store import Store
+from fewshot_cert.errors import InputError
 
-ImageIds = NDArray[np.int64]
+ImageIds = NDArray[np.int64]  # a row of the store, plus its length for each quarter turn
+
+_HELD_OUT_SHARE = 0.2
 
 
 @dataclass(frozen=True)
@@ -22,10 +28,14 @@ class Split:
 
     def pixels(self, ids: ImageIds) -> Tensor:
         """The uint8 images, of shape (*ids.shape, C, H, W)."""
-        return torch.from_numpy(np.take(self.store.pixels, ids, axis=0))
+        turns, rows = np.divmod(ids, len(self.store.names))
+        images = np.take(self.store.pixels, rows, axis=0)
+        for count in set(turns.flat) - {0}:
+            images[turns == count] = np.rot90(images[turns == count], count, axes=(-2, -1))
+        return torch.from_numpy(images)
 
     def image_name(self, image_id: int) -> str:
-        return self.store.names[image_id]
+        return self.store.names[image_id % len(self.store.names)]
 
     @property
     def size(self) -> int:
@@ -36,9 +46,46 @@ class Split:
 class Dataset:
     name: str
     splits: dict[str, Split]
-    subset: bool  # whether it is only part of the benchmark of that name
+    assignment: dict[str, str]  # the split of each class, before any rotations
+    departure: str | None = None  # how it differs from the benchmark of that name
 
     @property
     def title(self) -> str:
         """The name that outputs give it."""
-        return f"{self.name} (subset)" if self.subset else self.name
+        return f"{self.name} ({self.departure})" if self.departure else self.name
+
+
+def assemble(
+    name: str,
+    store: Store,
+    splits: Mapping[str, str],
+    *,
+    rotations: bool = False,
+    departure: str | None = None,
+) -> Dataset:
+    """The data set of those classes of the store that `splits` gives a split."""
+    assignment = {label: splits[label] for label in store.rows if label in splits}
+    classes: dict[str, dict[str, ImageIds]] = {split: {} for split in SPLITS}
+    for label, split in assignment.items():
+        for turns in range(4 if rotations else 1):
+            turned = f"{label}/turned{90 * turns}" if turns else label
+            classes[split][turned] = np.array(store.rows[label]) + turns * len(store.names)
+    return Dataset(name, {s: Split(s, store, classes[s]) for s in SPLITS}, assignment, departure)
+
+
+def hold_out_classes(splits: Mapping[str, str], *, ways: int) -> dict[str, str]:
+    """Fill an empty validation or test split with a fifth of the training classes, or `ways`.
+
+    The choice depends on the classes' names, and on no seed.
+    """
+    empty = [split for split in ("test", "val") if split not in splits.values()]
+    pool = [label for label, split in splits.items() if split == "train"]
+    pool.sort(key=lambda label: hashlib.sha256(ascii(label).encode()).digest())
+    if empty and len(pool) < (len(empty) + 1) * ways:
+        raise InputError(
+            f"there are {len(pool)} classes to share among train, {' and '.join(empty[::-1])}, but "
+            f"{ways}-way episodes need {(len(empty) + 1) * ways}: lower `ways` or add classes"
+        )
+    size = max(ways, int(_HELD_OUT_SHARE * len(pool)))
+    held = {c: split for i, split in enumerate(empty) for c in pool[i * size : (i + 1) * size]}
+    return {**splits, **held}

@@ -17,7 +17,7 @@ from numpy.typing import NDArray
 from fewshot_cert.atomic import replacing
 from fewshot_cert.data.image_reader import read_image
 from fewshot_cert.data.locations import cache_folder
-from fewshot_cert.data.source import Source
+from fewshot_cert.data.source import Source, declared_splits
 from fewshot_cert.errors import InputError
 from fewshot_cert.progress import progress_bar
 
@@ -68,18 +68,14 @@ def _read(path: Path, signature: str, shape: tuple[int, int, int]) -> Store | No
 def _write(path: Path, source: Source, shape: tuple[int, int, int]) -> None:
     names: list[str] = []
     members: dict[str, list[tuple[bytes, int]]] = {}
-    splits: dict[str, str] = {}
+    declared: dict[tuple[str, str | None], None] = {}
     with (
         replacing(path) as scratch,
         scratch.open("wb") as file,
         progress_bar("decoding images", source.size) as bar,
     ):
         for picture in source.pictures():
-            if picture.split and splits.setdefault(picture.label, picture.split) != picture.split:
-                raise InputError(
-                    f"class '{picture.label}' is in both {splits[picture.label]} and "
-                    f"{picture.split} in {source.place}: a class may be in one split only"
-                )
+            declared[picture.label, picture.split] = None
             pixels = read_image(picture.content, size=shape[1], channels=shape[0]).tobytes()
             file.write(pixels)
             members.setdefault(picture.label, []).append(
@@ -88,10 +84,11 @@ def _write(path: Path, source: Source, shape: tuple[int, int, int]) -> None:
             names.append(picture.name)
             bar.update()
         if not names:
-            raise InputError(f"there are no images in {source.place}")
+            raise InputError(f"there are no images in '{source.place}'")
         # By content, so that every layout of the same images gives the same episodes.
         labels = sorted(members, key=lambda label: (min(members[label])[0], label))
         rows = {label: [row for _, row in sorted(members[label])] for label in labels}
+        splits = declared_splits(declared, source.place)
         index: dict[str, Any] = {"names": names, "rows": rows, "splits": splits}
         encoded = json.dumps(index | {"signature": source.signature}).encode()
         file.write(encoded + len(encoded).to_bytes(8))

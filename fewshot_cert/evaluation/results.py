@@ -4,6 +4,7 @@ from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+import numpy as np
 import torch
 
 from fewshot_cert.evaluation.estimates import Estimate, mean_estimate, share_estimate
@@ -32,6 +33,16 @@ def results(records: Sequence[Record], radii: Sequence[float]) -> list[Result]:
         _result(rule, bound, list(episodes.values()), tuple(radii))
         for (rule, bound), episodes in grouped.items()
     ]
+
+
+def plain_accuracy(records: Sequence[Record]) -> Estimate:
+    """The accuracy of the same encoder and heads on the clean queries, without smoothing."""
+    hits: dict[int, list[bool]] = defaultdict(list)
+    for record in records:
+        if record.certificate.bound == records[0].certificate.bound:
+            hits[record.episode].append(record.plain_prediction == record.label)
+    per_query = np.array(list(hits.values()))
+    return share_estimate(per_query.mean(axis=1), queries=per_query.size)
 
 
 def _result(

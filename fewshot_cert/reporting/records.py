@@ -40,6 +40,7 @@ def _row(record: Record) -> dict[str, object]:
         "prediction": "" if certificate.label is None else _as_text(str(certificate.label)),
         "radius": certificate.radius,
         "samples": certificate.samples,
+        "plain_prediction": _as_text(str(record.plain_prediction)),
         "sigma": certificate.sigma,
         "alpha": certificate.alpha,
         "encoder_fingerprint": certificate.encoder_fingerprint,

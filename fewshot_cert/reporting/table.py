@@ -11,12 +11,12 @@ from fewshot_cert.evaluation.results import Result
 def results_table(results: Sequence[Result], *, stopped_early: bool) -> str:
     """One column for each bound, with 95% intervals in brackets."""
     rows = [
-        [f"certified at r = {radius:g}, %", *(_cell(r.certified_accuracy[i]) for r in results)]
+        [f"certified at r = {radius:g}, %", *(formatted(r.certified_accuracy[i]) for r in results)]
         for i, radius in enumerate(results[0].radii)
     ]
     if not stopped_early:  # then the radii are only as large as was asked
-        rows.append(["mean certified radius", *(_cell(r.mean_radius, 1, 3) for r in results)])
-    rows.append(["abstained, %", *(_cell(r.abstention_rate) for r in results)])
+        rows.append(["mean certified radius", *(formatted(r.mean_radius, 1, 3) for r in results)])
+    rows.append(["abstained, %", *(formatted(r.abstention_rate) for r in results)])
     rows.append(["samples a query", *(f"{r.samples.value:,.0f}" for r in results)])
     return tabulate(rows, ["", *map(series_name, results)], "github", disable_numparse=True)
 
@@ -26,7 +26,8 @@ def series_name(result: Result) -> str:
     return name if result.bound == result.rule else f"{name} ({result.bound})"
 
 
-def _cell(estimate: Estimate, scale: int = 100, digits: int = 1) -> str:
+def formatted(estimate: Estimate, scale: int = 100, digits: int = 1) -> str:
+    """The value and its interval, by default in percent."""
     value = f"{scale * estimate.value:.{digits}f}"
     if estimate.low is None or estimate.high is None:
         return value

@@ -47,6 +47,10 @@ class LinearHead:
         self.longest = float(np.linalg.norm(self._weights, axis=1).max())
         self._rivals: dict[int, Rivals | None] = {}
 
+    def best_label(self, embedding: Tensor) -> Label:
+        """The class with the highest score, with no smoothing and no guarantee."""
+        return self.labels[int((self._weights @ embedding.cpu().numpy() + self.biases).argmax())]
+
     def rivals(self, index: int) -> Rivals | None:
         """The rivals of a class, or None if one of them can never be beaten."""
         if index not in self._rivals:

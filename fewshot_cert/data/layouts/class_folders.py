@@ -1,18 +1,87 @@
-"""One folder a class."""
+"""One folder a class: alone, inside train/val/test folders, or beside lists of classes."""
 
 from pathlib import Path
 
-from fewshot_cert.data.layouts.files import image_files, subfolders
-from fewshot_cert.data.source import Picture, Source, files_signature
+from fewshot_cert.data.layouts import Known
+from fewshot_cert.data.layouts.files import (
+    all_files,
+    class_name,
+    is_image,
+    note_left_out,
+    split_named,
+    subfolders,
+    visible,
+)
+from fewshot_cert.data.layouts.text_files import read_class_list
+from fewshot_cert.data.source import Picture, Source, declared_splits, files_source
+from fewshot_cert.errors import InputError
+
+ClassFolder = tuple[str, Path, str | None]  # label, folder, split
 
 
-def class_folders(folder: Path) -> Source | None:
-    if not (folder / "data").is_dir():
+def class_folders(folder: Path, known: Known) -> Source | None:
+    inner = subfolders(folder)
+    # CIFAR has a class called "train", so a split's folder is one that holds folders.
+    splits = [path for path in inner if split_named(path.name) and subfolders(path)]
+    classes: list[ClassFolder] = [
+        (class_name(path.name), path, split_named(parent.name) if splits else None)
+        for parent in splits or [folder]
+        for path in subfolders(parent)
+    ]
+    if known:
+        if not any(label in known for label, _, _ in classes):
+            return None
+        note_left_out([c[0] for c in classes if c[0] not in known], "classes of no split")
+        classes = [c for c in classes if c[0] in known]
+    if not classes:
         return None
-    files = [(c.name, file) for c in subfolders(folder / "data") for file in image_files(c)]
-    return Source(
-        str(folder),
-        files_signature(file for _, file in files),
-        lambda: (Picture(label, file, Path(file)) for label, file in files),
-        len(files),
-    )
+    if splits:
+        note_left_out([str(path) for path in inner if path not in splits], "folders of no split")
+    elif listed := _listed_splits(folder):
+        absent = listed.keys() - {label for label, _, _ in classes} - known.keys()
+        if absent:
+            raise InputError(f"class '{min(absent)}' is listed, but '{folder}' has no such folder")
+        classes = [(label, path, listed.get(label)) for label, path, _ in classes]
+    loose = [e.path for parent in {folder, *splits} for e in visible(parent) if is_image(e.name)]
+    note_left_out(sorted(loose), "images that are in no class's folder")
+    return files_source(folder, _pictures(classes))
+
+
+def alphabet_folders(folder: Path, known: Known) -> Source | None:
+    """Omniglot: `images_background` and `images_evaluation`, or the alphabets themselves."""
+    halves = [path for path in subfolders(folder) if path.name.startswith("images_")]
+    classes: list[ClassFolder] = [
+        (label, character, None)
+        for half in halves or [folder]
+        if "_small" not in half.name  # these repeat part of the background set
+        for alphabet in subfolders(half)
+        for character in subfolders(alphabet)
+        if (label := f"{alphabet.name}/{character.name}") in known
+    ]
+    return files_source(folder, _pictures(classes)) if classes else None
+
+
+def _listed_splits(folder: Path) -> dict[str, str]:
+    for place in (folder, folder.parent / "splits" / "bertinetto"):
+        lists = [
+            (label, split)
+            for path in map(Path, visible(place) if place.is_dir() else [])
+            if path.suffix.lower() == ".txt" and (split := split_named(path.stem))
+            for label in read_class_list(path)
+        ]
+        if lists:
+            return declared_splits(lists, place)
+    return {}
+
+
+def _pictures(classes: list[ClassFolder]) -> list[Picture]:
+    pictures, others = [], []
+    for label, folder, split in classes:
+        files = all_files(folder)
+        images = [Picture(label, file, file, split) for file in files if is_image(file)]
+        if not images:
+            raise InputError(f"class '{label}' has 0 images in '{folder}': add some, or remove it")
+        pictures += images
+        others += [file for file in files if not is_image(file)]
+    note_left_out(others, "files that are not images")
+    return pictures

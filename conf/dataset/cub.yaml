@@ -1,0 +1,6 @@
+name: cub
+image_size: 84
+channels: 3
+epochs: 6 # unless trainer.max_epochs or trainer.max_steps is set
+download: true # if it is missing
+split: chen # or paper
