@@ -60,8 +60,8 @@ def median_against_cohen(bench: Bench) -> str:
 
 
 def early_stopping(bench: Bench) -> str:
-    (early,) = bench.run("median", Goal(radii=(bench.sigma,)), 80)
-    (fixed,) = bench.run("median", Goal(n=10_000, max_samples=10_000), 80)
+    (early,) = bench.run("median", Goal(radii=(bench.sigma,)), 60)
+    (fixed,) = bench.run("median", Goal(n=10_000, max_samples=10_000), 60)
     at_sigma = fixed.certified_accuracy[fixed.radii.index(bench.sigma)]
     return (
         f"radius=σ differs from n = 10,000 by "
@@ -73,8 +73,9 @@ def early_stopping(bench: Bench) -> str:
 def quantile_against_lipschitz(bench: Bench) -> str:
     (quantile,) = bench.run("quantile", Goal(n=1000), 6)
     (lipschitz,) = bench.run("lipschitz", Goal(n=100_000, max_samples=100_000), 6)
+    ratio = quantile.mean_radius.value / lipschitz.mean_radius.value
     return (
-        f"quantile at n = 1,000 has {quantile.mean_radius.value / lipschitz.mean_radius.value:.2f}× "
+        f"quantile at n = 1,000 has {ratio:.2f}× "
         "the mean radius of lipschitz at n = 100,000 (at least 2.5×)"
     )
 

@@ -16,6 +16,7 @@ class Plan:
     win_level: float  # for naming a class: all classes and reads together
     looks: tuple[int, ...] = ()  # the reads at which a radius is computed
     radius_level: float = 0.0  # all looks together
+    set_aside: int = 0  # first draws that choose a class, and that no look may count
 
     @property
     def max_samples(self) -> int:

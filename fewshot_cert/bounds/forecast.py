@@ -16,6 +16,7 @@ def hoped_probability(successes: ArrayLike, n: int, *, final_n: int, level: floa
     return clopper_pearson_lower(probability * final_n, final_n, level)
 
 
-def hoped_mean(values: Array) -> Array:
-    """The mean of each row's distribution, if these draws were unlucky."""
-    return values.mean(axis=1) - ndtri(_TOO_LOW) * values.std(axis=1) / np.sqrt(values.shape[1])
+def hoped_mean(values: Array, *, final_n: int, level: float) -> Array:
+    """The best that a lower bound on each row's mean could be at `final_n` draws, likewise."""
+    errors = ndtri(level) / np.sqrt(final_n) - ndtri(_TOO_LOW) / np.sqrt(values.shape[1])
+    return values.mean(axis=1) + errors * values.std(axis=1)

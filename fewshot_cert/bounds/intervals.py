@@ -20,7 +20,8 @@ def hoeffding_width(n: float, level: float, *, span: float) -> float:
 def clopper_pearson_lower(successes: ArrayLike, n: float, level: float) -> Array:
     """Lower bound on the success probability of a binomial."""
     k = np.asarray(successes, dtype=np.float64)
-    return np.where(k > 0, betaincinv(k, n - k + 1, level), 0.0)
+    # NaN comes from no successes, or from a level too small for the solver. Zero always holds.
+    return np.nan_to_num(betaincinv(k, n - k + 1, level), nan=0.0)
 
 
 def clopper_pearson_upper(successes: ArrayLike, n: float, level: float) -> Array:

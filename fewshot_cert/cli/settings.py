@@ -150,7 +150,7 @@ class RunSettings(BudgetSettings):
 
     def recorded(self) -> dict[str, Any]:
         """Plain values, with the data's place spelled out."""
-        values = self.model_dump() | {"data_root": str(self.data_folder)}
+        values: dict[str, Any] = self.model_dump() | {"data_root": str(self.data_folder)}
         if self.dataset.path:
             values["dataset"]["path"] = str(Path(self.dataset.path).expanduser().resolve())
         return values

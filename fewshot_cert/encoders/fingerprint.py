@@ -3,6 +3,7 @@
 import hashlib
 from collections.abc import Iterable, Iterator
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 
@@ -20,19 +21,27 @@ def fingerprint(parts: Iterable[object]) -> str:
     return digest.hexdigest()[:16]
 
 
+def weights_fingerprint(encoder: nn.Module) -> str:
+    return fingerprint(_leaves([list(encoder.state_dict().values()), list(encoder.buffers())]))
+
+
 def encoder_fingerprint(encoder: nn.Module) -> str:
-    """A digest of the layers' types, plain attributes, weights and buffers; not of their code."""
-    return fingerprint(_parts(encoder))
+    """A digest of the layers' types, attributes and weights. Of code it sees only the names."""
+    common = vars(nn.Module())
+    layers = [
+        (name, type(layer), sorted(item for item in vars(layer).items() if item[0] not in common))
+        for name, layer in encoder.named_modules()
+    ]
+    return fingerprint([weights_fingerprint(encoder), *_leaves(layers)])
 
 
-def _parts(encoder: nn.Module) -> Iterator[object]:
-    for name, layer in encoder.named_modules():
-        yield name, type(layer).__qualname__
-        for key, value in sorted(vars(layer).items()):
-            items = value if isinstance(value, tuple | list) else [value]
-            public = key != "training" and not key.startswith("_")
-            if public and all(isinstance(item, int | float | str | Tensor) for item in items):
-                yield key
-                yield from items
-    yield from encoder.parameters()
-    yield from encoder.buffers()
+def _leaves(value: object) -> Iterator[object]:
+    if isinstance(value, dict | list | tuple):
+        for item in value.items() if isinstance(value, dict) else value:
+            yield from _leaves(item)
+    elif isinstance(value, np.ndarray | np.generic):
+        yield value.tolist()
+    elif isinstance(value, Tensor | int | float | str | None):
+        yield value
+    else:  # its repr might hold an address
+        yield getattr(value, "__qualname__", type(value).__qualname__)

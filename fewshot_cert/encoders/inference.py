@@ -1,18 +1,17 @@
 """A user's encoder, frozen and checked, in the fastest form that computes the same function."""
 
-import copy
 import math
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from collections.abc import Iterable
+from contextlib import suppress
 from dataclasses import dataclass
-from itertools import chain
 
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from fewshot_cert.encoders.fingerprint import encoder_fingerprint
+from fewshot_cert.encoders.frozen import FrozenModule
 from fewshot_cert.encoders.probe import (
+    DEPENDS_ON_BATCH,
     agree,
     probe_images,
     require_independence,
@@ -57,24 +56,21 @@ class InferenceEncoder:
             raise InputError(f"the encoder must be an nn.Module, got {type(encoder).__name__}")
         if batch_size is not None and (not isinstance(batch_size, int) or batch_size < 1):
             raise InputError(f"`batch_size` must be a whole number from 1, got {batch_size!r}")
-        with suppress(Exception):  # what can't be copied is run itself
-            encoder = copy.deepcopy(encoder)
-        tensors = chain(encoder.parameters(), encoder.buffers())
-        like = next((t for t in tensors if t.is_floating_point()), torch.empty(0).float())
-        self.device = like.device
-        self.fingerprint = encoder_fingerprint(encoder)
+        self._frozen = FrozenModule(encoder)
+        self.device, self.fingerprint = self._frozen.device, self._frozen.fingerprint
         self.input_shape: tuple[int, ...] | None = getattr(encoder, "input_shape", None)
-        self._plain = _Form(encoder, like.dtype)
+        self._plain = _Form(self._frozen.module, self._frozen.dtype)
+        self._tolerance = rounding_tolerance(self._frozen.dtype)
         self._forms: dict[torch.Size, _Form] = {}
         self._batch_size = batch_size
 
     def prepare(self, image: Tensor, sigma: float) -> None:
         """Check the encoder and pick its form, once for each image shape."""
+        self._frozen.require_unchanged()
         if image.shape in self._forms:
             return
         probes = probe_images(image.to(self.device), sigma)
-        tolerance = rounding_tolerance(self._plain.dtype)
-        with self._evaluating():
+        with self._frozen.evaluating():
             try:
                 expected = self._plain.unit_embeddings(probes)
             except (RuntimeError, IndexError) as error:
@@ -82,8 +78,8 @@ class InferenceEncoder:
                     f"the encoder can't take images of shape {tuple(image.shape)} (channels, "
                     f"height, width): {error}"
                 ) from error
-            require_independence(self._plain.unit_embeddings, probes, tolerance)
-            self._forms[image.shape] = self._fastest_form(probes, expected, tolerance)
+            require_independence(self._plain.unit_embeddings, probes, self._tolerance)
+            self._forms[image.shape] = self._fastest_form(probes, expected)
 
     def batch_size(self, shape: torch.Size) -> int:
         """How many images of this shape go through the encoder at once."""
@@ -91,39 +87,42 @@ class InferenceEncoder:
         fitting = 2 ** math.floor(math.log2(pixels / math.prod(shape[1:])))
         return self._batch_size or int(min(max(fitting, 2), _LARGEST_BATCH))
 
-    def embed(self, batches: Iterator[Tensor]) -> Tensor:
-        """The embeddings of all the batches, whose shape must have been prepared."""
-        with self._evaluating():
-            outputs = [self._forms[batch.shape[1:]](batch.to(self.device)) for batch in batches]
+    def embed(self, batches: Iterable[Tensor], *, spot_check: bool = False) -> Tensor:
+        """The embeddings of all the batches, whose shape must have been prepared.
+
+        Probes can't stand for every image. So `spot_check` compares the first embedding with
+        what the untouched module gives for that image alone.
+        """
+        outputs: list[Tensor] = []
+        with self._frozen.evaluating():
+            for batch in batches:
+                run = self._checked if spot_check and not outputs else self._forms[batch.shape[1:]]
+                outputs.append(run(batch.to(self.device)))
             return _unit_length(torch.cat(outputs))
 
-    def _fastest_form(self, probes: Tensor, expected: Tensor, tolerance: float) -> _Form:
+    def _checked(self, batch: Tensor) -> Tensor:
+        shape, alone = batch.shape[1:], self._plain.unit_embeddings(batch[:1])
+        for form in (self._forms[shape], self._plain):
+            output = form(batch)
+            if agree(_unit_length(output[:1]), alone, self._tolerance):
+                self._forms[shape] = form
+                return output
+        raise InputError(DEPENDS_ON_BATCH)
+
+    def _fastest_form(self, probes: Tensor, expected: Tensor) -> _Form:
+        if torch.finfo(self._plain.dtype).bits < 32:  # rounding anew would make another encoder
+            return self._plain
         for layout in (torch.channels_last, torch.contiguous_format):
             with suppress(Exception):  # tracing runs the user's code, which can fail in any way
                 module = rewritten(self._plain.module).to(memory_format=layout)  # type: ignore[call-overload]
                 form = _Form(module, self._plain.dtype, layout)
                 # Two batch sizes, in case tracing took one of them for a constant.
                 if all(
-                    agree(form.unit_embeddings(probes[:count]), expected[:count], tolerance)
+                    agree(form.unit_embeddings(probes[:count]), expected[:count], self._tolerance)
                     for count in (len(probes), 1)
                 ):
                     return form
         return self._plain
-
-    @contextmanager
-    def _evaluating(self) -> Iterator[None]:
-        """Eval mode at the module's own precision, whatever the caller has switched on."""
-        modes = {part: part.training for part in self._plain.module.modules()}
-        allowed_tf32 = torch.backends.cudnn.allow_tf32
-        try:
-            self._plain.module.eval()
-            torch.backends.cudnn.allow_tf32 = False
-            with torch.no_grad(), torch.autocast(self.device.type, enabled=False):
-                yield
-        finally:
-            torch.backends.cudnn.allow_tf32 = allowed_tf32
-            for part, training in modes.items():
-                part.training = training
 
 
 def _unit_length(output: Tensor) -> Tensor:

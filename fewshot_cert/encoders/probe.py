@@ -9,14 +9,20 @@ from fewshot_cert.errors import InputError
 
 Embed = Callable[[Tensor], Tensor]
 
+DEPENDS_ON_BATCH = (
+    "the encoder's embedding of an image depends on the other images in its batch, which voids "
+    "the guarantee: look for BatchNorm without running statistics, or for scaling or "
+    "quantisation that is worked out per batch"
+)
+
 
 def probe_images(image: Tensor, sigma: float) -> Tensor:
-    """Six images: a real one, clean and twice noisy; then a dark, a bright and a harsh one."""
+    """A real image, clean and twice noisy; then a dark, a bright, a harsh and a calm one."""
     generator = torch.Generator().manual_seed(0)
-    noise = sigma * torch.randn(5, *image.shape, generator=generator).to(image.device)
-    return torch.stack(
-        [image, image + noise[0], image + noise[1], noise[2], 1 + noise[3], image + 4 * noise[4]]
-    )
+    noise = sigma * torch.randn(6, *image.shape, generator=generator).to(image.device)
+    real = [image, image + noise[0], image + noise[1]]
+    calm = 0.5 + noise[5].tanh() / 4
+    return torch.stack([*real, noise[2], 1 + noise[3], image + 4 * noise[4], calm])
 
 
 def rounding_tolerance(dtype: torch.dtype) -> float:
@@ -37,10 +43,6 @@ def require_independence(embed: Embed, probes: Tensor, tolerance: float) -> None
             "the encoder gives different embeddings for the same batch, even in eval mode, so "
             "there is no one function to certify: remove its randomness or its running state"
         )
-    for rows in ([2, 1, 0], [3, 1], [1, 4], [1]):
+    for rows in ([2, 1, 0], *([row] for row in range(len(probes)))):
         if not agree(together[rows], embed(probes[rows]), tolerance):
-            raise InputError(
-                "the encoder's embedding of an image depends on the other images in its batch, "
-                "which voids the guarantee: look for BatchNorm without running statistics, or "
-                "for scaling or quantisation that is worked out per batch"
-            )
+            raise InputError(DEPENDS_ON_BATCH)

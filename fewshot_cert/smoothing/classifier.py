@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterable, Sequence
+from typing import Any
 
 import numpy as np
 import torch
@@ -191,7 +192,7 @@ class SmoothedClassifier:
                 classes=len(head.labels),
                 threshold=head.easiest_threshold,
             )
-        if self._shape is None and len(images):
+        if len(images):
             self._embed(images[:1])  # checks that the prototypes fit the encoder
         questions = [Question(head, self._certifier, goal, self._certifier.plan(goal))]
         certificates: list[Certificate] = []
@@ -216,7 +217,7 @@ def _plain_labels(labels: Iterable[Label] | Tensor | np.ndarray) -> list[Label]:
         raise InputError(f"labels must be a list with one label an image, got {labels!r}")
     plain: list[Label] = []
     for given in labels:
-        label = given.tolist() if isinstance(given, Tensor | np.generic) else given
+        label: Any = given.tolist() if isinstance(given, Tensor | np.generic) else given
         if not (isinstance(label, str) or is_whole(label)):
             raise InputError(f"a label must be a str or an int, got {label!r}")
         plain.append(label if isinstance(label, str) else int(label))

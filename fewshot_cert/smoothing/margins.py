@@ -110,8 +110,12 @@ class Draws:
         gaps = self._projections[index, :count] - self._projections[rivals.classes, :count]
         return Margins(np.clip(gaps / rivals.distances[:, None], -1, 1), rivals.thresholds)
 
+    def on_top(self, start: int, stop: int) -> NDArray[np.bool_]:
+        """Of shape (classes, draws): whether the class has the top score, up to rounding."""
+        scores = self.scores(start, stop)
+        return scores >= scores.max(axis=0) - 2 * _ROUNDING * self.head.longest
+
     def votes(self, start: int, stop: int) -> NDArray[np.bool_]:
         """Of shape (classes, draws): whether the class wins the draw outright."""
-        scores = self.scores(start, stop)
-        on_top = scores >= scores.max(axis=0) - 2 * _ROUNDING * self.head.longest
+        on_top = self.on_top(start, stop)
         return on_top & (on_top.sum(axis=0) == 1)

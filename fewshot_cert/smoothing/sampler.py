@@ -39,9 +39,10 @@ class Sampler:
         step = self.encoder.batch_size(image.shape)
 
         def embeddings(start: int, stop: int) -> Tensor:
-            return self.encoder.embed(
+            batches = (
                 stream.add_to(image, self.sigma, first, min(first + step, stop))
                 for first in range(start, stop, step)
             )
+            return self.encoder.embed(batches, spot_check=start == 0)
 
         return embeddings

@@ -27,6 +27,10 @@ def test_clopper_pearson_covers(n, level):
     assert worst_miss(clopper_pearson_upper(counts, n, level), n, np.less) <= level
 
 
+def test_no_successes_bound_nothing():
+    assert clopper_pearson_lower(0, 10, 0.1) == 0
+
+
 def test_clopper_pearson_wastes_little():
     assert worst_miss(clopper_pearson_lower(np.arange(501), 500, 0.1), 500, np.greater) > 0.099
 

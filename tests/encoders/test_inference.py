@@ -1,6 +1,7 @@
 import copy
 import threading
 
+import numpy as np
 import pytest
 import torch
 from torch import nn
@@ -52,6 +53,37 @@ def with_relu_in_place(net, x):
     return functional.max_pool2d(features.relu_(), 2) + functional.avg_pool2d(features, 2)
 
 
+def with_write_through_a_view(net, x):
+    features = net.conv(x)
+    features.view(x.size(0), -1).clamp_(max=10)
+    return features
+
+
+def with_sum_in_place(net, x):
+    features = alias = net.conv(x)
+    features += (x - 10).relu()
+    return alias
+
+
+def residual(net, x):
+    features = net.norm(net.conv(x))
+    features += x
+    return functional.max_pool2d(functional.relu(features, inplace=True), 2)
+
+
+def with_closure():
+    module = Net(None)
+    module.wiring = lambda _, x: module.norm(module.conv(x))
+    return module
+
+
+def with_feature_hook():
+    module = Net(lambda net, x: (net.conv(x), net.features.pop("conv"))[1])
+    module.features = {}
+    module.conv.register_forward_hook(lambda _, __, output: module.features.update(conv=output))
+    return module
+
+
 def with_hook():
     module = textbook()
     module[1].register_forward_hook(lambda _, __, output: output.clamp(max=50))
@@ -73,6 +105,11 @@ ENCODERS = {
     "ReLU in place": lambda: Net(with_relu_in_place),
     "input in place": lambda: Net(lambda net, x: net.conv(x.sub_(0.5))),
     "control flow": lambda: Net(lambda net, x: net.norm(net.conv(x)) if x.ndim == 4 else x),
+    "write through a view": lambda: Net(with_write_through_a_view),
+    "sum in place": lambda: Net(with_sum_in_place),
+    "residual": lambda: Net(residual),
+    "closure": with_closure,
+    "feature hook": with_feature_hook,
     "hook": with_hook,
     "uncopyable": uncopyable,
     "double": lambda: textbook().double(),
@@ -101,7 +138,7 @@ def test_the_fast_form_equals_the_plain_one_and_leaves_it_alone(name):
     torch.testing.assert_close(fast, functional.normalize(plain.double()), atol=1e-5, rtol=0)
 
 
-@pytest.mark.parametrize("name", ["conv4", "textbook", "view"])
+@pytest.mark.parametrize("name", ["conv4", "textbook", "view", "residual"])
 def test_ordinary_networks_get_every_rewrite(name):
     (form,) = prepared(trained(ENCODERS[name]()))._forms.values()
     with torch.profiler.profile() as profile:
@@ -127,6 +164,7 @@ def quantise_per_batch(images):
         Function(lambda x: x + x.roll(1, dims=0)),
         Function(lambda x: x + len(x)),
         Function(quantise_per_batch),
+        Function(lambda x: (x / 255 if x.max() > 1 else x) - 0.5),
     ],
 )
 def test_dependence_on_batch_mates_is_refused(module):
@@ -150,6 +188,49 @@ def test_later_training_of_the_users_module_does_not_reach_the_copy():
     before = encoder.embed(iter([IMAGES]))
     nn.init.normal_(module[0].weight)
     assert torch.equal(encoder.embed(iter([IMAGES])), before)
+
+
+def test_a_module_that_cannot_be_copied_is_refused_once_its_weights_change():
+    module = uncopyable()
+    encoder = prepared(module)
+    module[0].weight.data += 1
+    with pytest.raises(ValueError, match="weights have changed"):
+        encoder.prepare(IMAGES[0], 0.25)
+
+
+def test_a_spot_check_catches_what_the_probes_miss():
+    encoder = prepared(Function(lambda x: x + (x.max() > 100)))
+    images = torch.cat([IMAGES, 200 * IMAGES])
+    with pytest.raises(ValueError, match="depends on the other images in its batch"):
+        encoder.embed([images], spot_check=True)
+
+
+def test_half_precision_is_not_rounded_a_second_time():
+    module = trained(textbook()).bfloat16().eval()
+    expected = functional.normalize(module(IMAGES.bfloat16()).double())
+    assert torch.equal(prepared(module).embed([IMAGES]), expected)
+
+
+def test_reduced_precision_is_off_inside_and_back_on_afterwards():
+    seen, before = set(), torch.get_float32_matmul_precision()
+    torch.set_float32_matmul_precision("medium")
+    try:
+        prepared(Function(lambda x: seen.add(torch.backends.mkldnn.matmul.fp32_precision) or x))
+        assert (seen, torch.get_float32_matmul_precision()) == ({"ieee"}, "medium")
+        assert torch.backends.cudnn.allow_tf32
+    finally:
+        torch.set_float32_matmul_precision(before)
+
+
+def test_the_fingerprint_sees_attributes_of_any_plain_kind():
+    def with_attribute(value):
+        module = nn.Identity()
+        module._setting = value
+        return InferenceEncoder(module).fingerprint
+
+    values = [1, 2, np.ones(2), np.zeros(2), {"a": 1}, {"a": 2}, torch.tanh, torch.relu, object()]
+    assert len(set(map(with_attribute, values))) == len(values)
+    assert with_attribute(object()) == with_attribute(values[-1])
 
 
 def test_the_callers_autocast_does_not_change_the_encoder():

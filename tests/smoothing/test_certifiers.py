@@ -60,6 +60,20 @@ def test_a_cycle_of_majorities_has_no_median_label():
     assert decide("median", draws)[0] is None
 
 
+def test_votes_too_close_to_call_do_not_hand_the_plurality_to_a_third_class():
+    angles = np.tile([0.0] * 9 + [np.pi / 2], 100)
+    draws = drawn([[0, 1], [1, 0], [0.999, 0]], on_circle(angles))
+    assert CERTIFIERS["cohen"].winner(draws, CERTIFIERS["cohen"].plan(Goal())) is None
+
+
+def test_an_absurdly_small_alpha_still_gives_a_true_radius():
+    for seed in range(8):
+        (certificate,) = enrolled(rule="median").certify(
+            between(0.4), n=8, alpha=1e-200, max_samples=16_000, seed=seed
+        )
+        assert 0 < certificate.radius < 0.071
+
+
 def test_cohen_counts_only_draws_that_did_not_choose():
     angles = np.repeat([0, 0, np.pi], [100, 800, 100])
     _, radius = decide("cohen", drawn([[1.0, 0], [-1.0, 0]], on_circle(angles)))

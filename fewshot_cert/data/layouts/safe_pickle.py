@@ -10,8 +10,8 @@ import numpy as np
 from fewshot_cert.errors import InputError
 
 
-def _plain_dtype(code: str | bytes, *_: object) -> np.dtype:
-    dtype = np.dtype(code, copy=True)  # type: ignore[call-overload]
+def _plain_dtype(code: str, *_: object) -> np.dtype:
+    dtype = np.dtype(code, copy=True)
     if dtype.kind not in "biufSU":  # an array of objects holds raw pointers
         raise pickle.UnpicklingError(f"it holds an array of type {dtype}")
     return dtype

@@ -27,25 +27,30 @@ class Cohen(Certifier):
         limit = goal.max_samples or plan.max_samples + _CHOOSING_DRAWS
         if limit < 2:
             raise InputError("`cohen` chooses and counts on separate draws: raise `max_samples`")
-        looks = tuple(sorted({min(_choosing(limit) + size, limit) for size in plan.looks}))
+        choosing = min(_CHOOSING_DRAWS, limit // 2)
+        looks = tuple(sorted({min(choosing + size, limit) for size in plan.looks}))
         # One bound gives both the label and the radius, so it gets the whole of α.
-        return Plan(reads=looks, win_level=0.0, looks=looks, radius_level=goal.alpha)
+        return Plan(
+            reads=looks, win_level=0.0, looks=looks, radius_level=goal.alpha, set_aside=choosing
+        )
 
     def winner(self, draws: Draws, plan: Plan) -> int | None:
         if plan.looks:
-            chosen = _most_voted(draws, _choosing(plan.max_samples))
+            chosen = _most_voted(draws, plan.set_aside)
             return chosen if self.radius(draws, chosen, plan) > 0 else None
-        leader, votes = _most_voted(draws, draws.count), draws.votes(0, draws.count)
-        leads = np.delete(votes[leader] - votes.astype(np.float64), leader, axis=0)
-        test = win_test(plan, len(votes))
+        leader = _most_voted(draws, draws.count)
+        # A draw that is too close to call counts for the rivals only.
+        sure, possible = draws.votes(0, draws.count)[leader], draws.on_top(0, draws.count)
+        leads = np.delete(sure - possible.astype(np.float64), leader, axis=0)
+        test = win_test(plan, len(possible))
         return leader if all(test.passes(lead, 0.0) for lead in leads) else None
 
     def radius(self, draws: Draws, winner: int, plan: Plan) -> float:
-        votes = draws.votes(_choosing(plan.max_samples), plan.latest_look(draws.count))[winner]
+        votes = draws.votes(plan.set_aside, plan.latest_look(draws.count))[winner]
         return median_radius(clopper_pearson_lower(votes.sum(), len(votes), plan.look_level)).item()
 
     def hoped_radius(self, draws: Draws, plan: Plan) -> float:
-        first = _choosing(plan.max_samples)
+        first = plan.set_aside
         votes = draws.votes(0, draws.count)[_most_voted(draws, first)]
         share = hoped_probability(
             votes.sum(), len(votes), final_n=plan.max_samples - first, level=plan.look_level
@@ -53,13 +58,8 @@ class Cohen(Certifier):
         return median_radius(share).item()
 
     def ceiling(self, threshold: float, classes: int, plan: Plan) -> float:
-        n = plan.max_samples - _choosing(plan.max_samples)
+        n = plan.max_samples - plan.set_aside
         return median_radius(clopper_pearson_lower(n, n, plan.look_level)).item()
-
-
-def _choosing(max_samples: int) -> int:
-    """How many draws choose the class: 100, but never more than are left to count."""
-    return min(_CHOOSING_DRAWS, max_samples // 2)
 
 
 def _most_voted(draws: Draws, count: int) -> int:

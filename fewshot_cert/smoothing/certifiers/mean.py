@@ -29,7 +29,7 @@ class Quantile(PairwiseCertifier):
         quantiles = np.sort(margins.values)[:, ranks - 1]
         return np.maximum(
             quantile_radius(quantiles, survival, margins.thresholds),
-            probit_radius(hoped_mean(margins.values), margins.thresholds),
+            Probit().hoped_look(margins, plan),  # what the win test could give
         )
 
     def perfect_look(self, n: int, level: float, thresholds: Array) -> Array:
@@ -47,7 +47,8 @@ class Probit(PairwiseCertifier):
         return self.radius_from_mean(margins.values.mean(axis=1) - width, margins.thresholds)
 
     def hoped_look(self, margins: Margins, plan: Plan) -> Array:
-        return self.radius_from_mean(hoped_mean(margins.values), margins.thresholds)
+        mean = hoped_mean(margins.values, final_n=plan.max_samples, level=plan.look_level)
+        return self.radius_from_mean(mean, margins.thresholds)
 
     def perfect_look(self, n: int, level: float, thresholds: Array) -> Array:
         return self.radius_from_mean(np.ones(1) - hoeffding_width(n, level, span=2), thresholds)

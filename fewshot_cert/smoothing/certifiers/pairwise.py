@@ -52,7 +52,7 @@ class PairwiseCertifier(Certifier):
         rivals = draws.head.rivals(winner)
         assert rivals is not None  # it has won
         looked = draws.margins(winner, rivals, plan.latest_look(draws.count))
-        from_look = self.look(looked, plan.look_level)
+        from_look = np.nan_to_num(self.look(looked, plan.look_level), nan=0.0)
         bets = self.bets(draws.margins(winner, rivals, draws.count))
         test = win_test(plan, len(draws.head.labels))
         # The minimum over rivals of the larger of two bounds. The second is dear, so it is

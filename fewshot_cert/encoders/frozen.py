@@ -1,0 +1,71 @@
+"""Holding a user's module still: in eval mode, at full precision, with the weights it came with."""
+
+import copy
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from itertools import chain
+from types import FunctionType
+from typing import Any
+
+import torch
+from torch import nn
+
+from fewshot_cert.encoders.fingerprint import encoder_fingerprint, weights_fingerprint
+from fewshot_cert.encoders.tracing import has_hooks
+from fewshot_cert.errors import InputError
+
+_BACKENDS: Any = torch.backends
+_FLOAT32_KERNELS = (
+    _BACKENDS.cudnn.conv,
+    _BACKENDS.cuda.matmul,
+    _BACKENDS.mkldnn.conv,
+    _BACKENDS.mkldnn.matmul,
+)
+
+
+class FrozenModule:
+    """A copy of the module or, where a copy could differ from it, the module itself, watched."""
+
+    def __init__(self, module: nn.Module) -> None:
+        self.module = module
+        if not _may_reach_back(module):
+            with suppress(Exception):  # a lock, say, or a tensor with a gradient history
+                self.module = copy.deepcopy(module)
+        self._watched_weights = weights_fingerprint(module) if self.module is module else None
+        self.fingerprint = encoder_fingerprint(module)
+        tensors = chain(module.parameters(), module.buffers())
+        like = next((t for t in tensors if t.is_floating_point()), torch.empty(0).float())
+        self.device, self.dtype = like.device, like.dtype
+
+    def require_unchanged(self) -> None:
+        if self._watched_weights and self._watched_weights != weights_fingerprint(self.module):
+            raise InputError(
+                "the encoder's weights have changed since the classifier was made, and it "
+                "can't be copied: make a new classifier and enrol again"
+            )
+
+    @contextmanager
+    def evaluating(self) -> Iterator[None]:
+        """Eval mode at the module's own precision, whatever the caller has switched on."""
+        modes = {part: part.training for part in self.module.modules()}
+        reduced = [(k, p) for k in _FLOAT32_KERNELS if (p := k.fp32_precision) in ("tf32", "bf16")]
+        try:
+            self.module.eval()
+            for kernel, _ in reduced:
+                kernel.fp32_precision = "ieee"
+            with torch.no_grad(), torch.autocast(self.device.type, enabled=False):
+                yield
+        finally:
+            for kernel, precision in reduced:
+                kernel.fp32_precision = precision
+            for part, training in modes.items():
+                part.training = training
+
+
+def _may_reach_back(module: nn.Module) -> bool:
+    """Functions aren't copied, so a copy's hooks and lambdas would still use the original."""
+    attributes = (value for part in module.modules() for value in vars(part).values())
+    return has_hooks(module) or any(
+        isinstance(value, FunctionType) and not str(value.__module__).startswith("torch")
+        for value in attributes
+    )

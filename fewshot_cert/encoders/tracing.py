@@ -1,0 +1,77 @@
+"""An encoder as a graph, if rewriting that graph is safe."""
+
+import copy
+import operator
+from collections.abc import Callable
+from typing import Any
+
+from torch import fx, nn
+
+_IN_PLACE_OPERATORS = ("iadd", "isub", "imul", "itruediv", "ifloordiv", "imod", "ipow", "setitem")
+_FRESH_LAYERS = (nn.Conv2d, nn.BatchNorm2d, nn.GroupNorm, nn.Linear, nn.MaxPool2d)
+_FRESH_CALLS = (operator.add, operator.sub, operator.mul, operator.truediv)
+
+
+class _Proxy(fx.Proxy):
+    """Records `a += b` as it is. The standard proxy turns it into `a = a + b`."""
+
+
+def _recorder(operation: Callable[..., Any]) -> Callable[..., fx.Proxy]:
+    def record(self: _Proxy, *others: Any) -> fx.Proxy:
+        return self.tracer.create_proxy("call_function", operation, (self, *others), {})
+
+    return record
+
+
+for _name in _IN_PLACE_OPERATORS:
+    setattr(_Proxy, f"__{_name}__", _recorder(getattr(operator, _name)))
+
+
+class _Tracer(fx.Tracer):
+    def proxy(self, node: fx.Node) -> fx.Proxy:
+        return _Proxy(node, self)
+
+
+def traced_copy(encoder: nn.Module) -> fx.GraphModule:
+    """Raises unless the encoder is one static graph in which no tensor changes behind a reader."""
+    if has_hooks(encoder):
+        raise ValueError("a rewrite would drop or move forward hooks")
+    root = copy.deepcopy(encoder)
+    traced = fx.GraphModule(root, _Tracer().trace(root))
+    for node in traced.graph.nodes:
+        shared = _writes_in_place(traced, node) and not _owns_its_input(traced, node)
+        if shared or node.kwargs.get("out") is not None:
+            # A new memory layout would turn some views into copies, and lose the write.
+            raise ValueError(f"{node} writes to a tensor that others may see")
+    return traced
+
+
+def has_hooks(encoder: nn.Module) -> bool:
+    return any(part._forward_hooks or part._forward_pre_hooks for part in encoder.modules())
+
+
+def layer_of(traced: fx.GraphModule, node: fx.Node) -> nn.Module | None:
+    return traced.get_submodule(str(node.target)) if node.op == "call_module" else None
+
+
+def private_input(node: fx.Node) -> fx.Node | None:
+    """The node's first input, if nothing else reads it."""
+    source = node.args[0] if node.args else None
+    return source if isinstance(source, fx.Node) and len(source.users) == 1 else None
+
+
+def _writes_in_place(traced: fx.GraphModule, node: fx.Node) -> bool:
+    if node.op not in ("call_function", "call_method"):
+        return bool(getattr(layer_of(traced, node), "inplace", False))
+    name = str(getattr(node.target, "__name__", node.target))
+    return name.endswith("_") or name in _IN_PLACE_OPERATORS or bool(node.kwargs.get("inplace"))
+
+
+def _owns_its_input(traced: fx.GraphModule, node: fx.Node) -> bool:
+    """Whether a chain of single readers leads back to newly made memory."""
+    while source := private_input(node):
+        fresh = source.target in _FRESH_CALLS or type(layer_of(traced, source)) in _FRESH_LAYERS
+        if fresh or source.op == "placeholder":
+            return True
+        node = source
+    return False
