@@ -1,8 +1,11 @@
 PYTHON ?= python3
+CONDA ?= micromamba
+TORCH_BUILD ?= cpu
 BIN := .venv/bin
 INSTALL := $(BIN)/python -m pip install --quiet --constraint constraints.txt --editable
+L2L := .venv-learn2learn
 
-.PHONY: install run test lint benchmark
+.PHONY: install run test lint benchmark learn2learn test-learn2learn
 
 install: .venv/.installed
 
@@ -27,3 +30,21 @@ lint: install
 benchmark: install
 	$(INSTALL) ".[dev,benchmarks]"
 	$(BIN)/python -m benchmarks.sampling
+
+# learn2learn needs a torchvision that matches torch, which conda-forge has, and
+# its C files made anew for this Python. Its own list of requirements would hold numpy back.
+learn2learn: $(L2L)/.installed
+
+$(L2L)/.installed: setup.cfg constraints.txt
+	test -x $(L2L)/bin/python || $(CONDA) create --quiet --yes --prefix $(CURDIR)/$(L2L) \
+		--channel conda-forge python=3.11 pip 'pytorch=2.13.*=$(TORCH_BUILD)*' \
+		'torchvision=0.28.*=$(TORCH_BUILD)*'
+	$(L2L)/bin/python -m pip install --quiet --constraint constraints.txt --editable . \
+		gym==0.26.2 pytest hypothesis
+	$(L2L)/bin/python -m pip install --quiet --no-deps learn2learn==0.2.0 \
+		--config-settings=--build-option=build_ext
+	touch $@
+
+test-learn2learn: learn2learn
+	$(L2L)/bin/python -c "import learn2learn"
+	$(L2L)/bin/python -m pytest tests/test_learn2learn.py

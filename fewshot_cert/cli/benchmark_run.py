@@ -14,6 +14,8 @@ from fewshot_cert.cli.datasets import configured_dataset
 from fewshot_cert.cli.settings import RunSettings
 from fewshot_cert.data.episodes import Episodes
 from fewshot_cert.data.learn2learn import TasksetEpisodes
+from fewshot_cert.data.splits import Dataset
+from fewshot_cert.errors import InputError
 from fewshot_cert.evaluation.protocol import certify_episodes
 from fewshot_cert.evaluation.results import plain_accuracy, results
 from fewshot_cert.reporting.figure import plot_certified_accuracy
@@ -30,6 +32,7 @@ class BenchmarkRun:
         self._settings, self._output = settings, output
         self._protocol = settings.protocol(settings)
         self.dataset = configured_dataset(settings, trained_on)
+        _require_unseen(self.dataset, trained_on or {})
         self._episodes = self.episodes("test", settings.queries)
 
     def episodes(self, split: str, queries: int, setting: str = "queries") -> Episodes:
@@ -89,3 +92,12 @@ class BenchmarkRun:
             f"{settings.ways}-way {settings.shots}-shot\nσ = {settings.sigma:g}, α = "
             f"{goal.alpha:g}, {budget}, {queries:,} queries in {settings.episodes:,} episodes"
         )
+
+
+def _require_unseen(dataset: Dataset, trained_on: Mapping[str, str]) -> None:
+    for label, split in dataset.assignment.items():
+        if split == "test" and trained_on.get(label, "test") != "test":
+            raise InputError(
+                f"test class '{label}' was a {trained_on[label]} class of this checkpoint: "
+                "certify with the split that it was trained on"
+            )

@@ -13,7 +13,7 @@ import hydra
 from hydra.core.hydra_config import HydraConfig
 from hydra.errors import HydraException, OverrideParseException
 from omegaconf import DictConfig, OmegaConf
-from omegaconf.errors import OmegaConfBaseException
+from omegaconf.errors import MissingMandatoryValue, OmegaConfBaseException
 from yaml import YAMLError
 
 from fewshot_cert.cli.allocator import keep_large_blocks
@@ -61,6 +61,6 @@ def _one_line(error: Exception) -> str:
         return f"can't read `{error.override}`: write key=value, and quote a value with symbols"
     if unknown := re.match(r"Could not override '(.+?)'", text):
         return f"unknown setting `{unknown[1]}`: `--help` lists them"
-    if missing := re.match(r"Missing mandatory value: (\S+)", text):
-        return f"`{missing[1]}` is required: add {missing[1]}=…"
+    if isinstance(error, MissingMandatoryValue):
+        return f"`{error.full_key}` is required: add {error.full_key}=…"
     return " ".join(re.split(r"\s*(?:Config search path:|full_key:|See https)", text)[0].split())

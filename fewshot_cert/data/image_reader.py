@@ -33,10 +33,7 @@ def read_image(
 
 def _pixels(image: Image.Image, size: int, channels: int) -> NDArray[np.uint8]:
     if image.mode.startswith("I") or image.mode == "F":  # `convert` would clip these at 255
-        values = np.asarray(image) / (1 if image.mode == "F" else 65535)
-        if not 0 <= values.min() <= values.max() <= 1:
-            raise ValueError("its pixels are neither 16-bit nor floats in [0, 1]")
-        image = Image.fromarray(np.rint(255 * values).astype(np.uint8))
+        image = _eight_bit(image)
     if image.has_transparency_data:
         white = Image.new("RGBA", image.size, "white")
         image = Image.alpha_composite(white, image.convert("RGBA"))
@@ -45,3 +42,12 @@ def _pixels(image: Image.Image, size: int, channels: int) -> NDArray[np.uint8]:
         image = image.convert("L")
     square = ImageOps.fit(image, (size, size), Image.Resampling.BICUBIC)
     return np.atleast_3d(np.array(square)).transpose(2, 0, 1)
+
+
+def _eight_bit(grey: Image.Image) -> Image.Image:
+    values, floats = np.asarray(grey), grey.mode == "F"
+    if not 0 <= values.min() <= values.max() <= (1 if floats else 65535):
+        raise ValueError("its pixels are neither 16-bit nor floats in [0, 1]")
+    levels = np.rint(255 * values) if floats else values >> 8  # as Pillow treats 16-bit colour
+    levels[values == grey.info.get("transparency")] = 255
+    return Image.fromarray(levels.astype(np.uint8))

@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterable, Sequence
-from typing import Any
+from typing import Any, TypedDict, Unpack
 
 import numpy as np
 import torch
@@ -24,6 +24,15 @@ from fewshot_cert.smoothing.reach import require_reachable
 from fewshot_cert.smoothing.sampler import Sampler
 
 Images = Tensor | np.ndarray
+
+
+class Options(TypedDict, total=False):
+    """The arguments of the constructor that its alternatives pass on."""
+
+    rule: str | None
+    bound: str | None
+    batch_size: int | None
+    progress: bool
 
 
 class SmoothedClassifier:
@@ -60,6 +69,7 @@ class SmoothedClassifier:
         self._support: list[Tensor] = []
         self._support_labels: list[Label] = []
         self._head: LinearHead | None = None
+        self._fixed = False
 
     @classmethod
     def from_prototypes(
@@ -67,26 +77,34 @@ class SmoothedClassifier:
         encoder: nn.Module,
         prototypes: Tensor | np.ndarray,
         sigma: float,
-        *,
-        rule: str | None = None,
-        bound: str | None = None,
-        batch_size: int | None = None,
-        progress: bool = True,
+        **options: Unpack[Options],
     ) -> "SmoothedClassifier":
         """The nearest of `prototypes` (K, D), used as given, with labels 0…K−1.
 
         They live in the space of unit-length embeddings. A later `enroll` counts each as one shot.
         """
-        given = torch.as_tensor(prototypes, dtype=torch.float64).detach().cpu().clone()
-        if given.ndim != 2 or not given.isfinite().all():
-            raise InputError(
-                f"prototypes must be finite and of shape (classes, D), got {tuple(given.shape)}"
-            )
-        classifier = cls(
-            encoder, sigma, rule=rule, bound=bound, batch_size=batch_size, progress=progress
-        )
+        classifier = cls(encoder, sigma, **options)
+        given = _checked_array("prototypes", prototypes, dimensions=2)
         classifier._add_support(given, range(len(given)))
         classifier._linear_head()
+        return classifier
+
+    @classmethod
+    def from_linear(
+        cls,
+        encoder: nn.Module,
+        weights: Tensor | np.ndarray,
+        biases: Tensor | np.ndarray,
+        sigma: float,
+        **options: Unpack[Options],
+    ) -> "SmoothedClassifier":
+        """A fitted last layer, (K, D) and (K,), on unit-length embeddings, with labels 0…K−1."""
+        classifier = cls.from_prototypes(encoder, weights, sigma, **options)
+        given = _checked_array("biases", biases, dimensions=1)
+        if len(given) != len(weights):
+            raise InputError(f"{len(weights)} classes need as many biases, got {len(given)}")
+        classifier._head = LinearHead(classifier._support[0], given, classifier.labels)
+        classifier._fixed = True
         return classifier
 
     @property
@@ -108,6 +126,8 @@ class SmoothedClassifier:
 
     def enroll(self, images: Images, labels: Iterable[Label] | Tensor | np.ndarray) -> None:
         """Add support images (N, C, H, W), with a str or int label each, to new or old classes."""
+        if self._fixed:
+            raise InputError("this classifier's last layer was fitted elsewhere, so it can't enrol")
         images, plain_labels = checked_images(images, self._shape), _plain_labels(labels)
         if len(plain_labels) != len(images):
             raise InputError(f"{len(images)} images need as many labels, got {len(plain_labels)}")
@@ -222,3 +242,12 @@ def _plain_labels(labels: Iterable[Label] | Tensor | np.ndarray) -> list[Label]:
             raise InputError(f"a label must be a str or an int, got {label!r}")
         plain.append(label if isinstance(label, str) else int(label))
     return plain
+
+
+def _checked_array(name: str, values: Tensor | np.ndarray, *, dimensions: int) -> Tensor:
+    array = torch.as_tensor(values, dtype=torch.float64).detach().cpu().clone()
+    if array.ndim != dimensions or not array.isfinite().all():
+        raise InputError(
+            f"{name} must be finite and {dimensions}-dimensional, got shape {tuple(array.shape)}"
+        )
+    return array

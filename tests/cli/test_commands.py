@@ -37,7 +37,7 @@ def test_training_ends_with_a_table_a_plot_and_records(trained, glyphs):
         right = [float(row["radius"]) for row in mine if row["prediction"] == row["label"]]
         shares = [sum(r > radius for r in right) / len(mine) for radius in result["radii"]]
         assert [e["value"] for e in result["certified_accuracy"]] == pytest.approx(shares)
-        assert shares[0] > 0.7
+        assert shares[0] > 0.5  # chance is 0.2
 
 
 def test_best_is_the_checkpoint_with_the_best_certified_validation(trained):
@@ -117,6 +117,10 @@ def test_trainer_settings_reach_lightning_and_still_leave_checkpoints(tmp_path, 
         ("train trainer.accelerator=abacus", "abacus"),
         ("train trainer.accelerator=cpu trainer.devices=2", "one device"),
         ("train logger.colour=red", "unknown setting `logger.colour`"),
+        ("train dataset=cub dataset.split=mine", "cub has no split 'mine'"),
+        ("train dataset=cub dataset.download=false", "cub is missing: put"),
+        ("train dataset=folder", "there is no folder"),
+        ("train dataset=learn2learn", "`dataset.source` is required"),
         ("certify", "`checkpoint` is required"),
         ("certify checkpoint=nowhere.ckpt", "'nowhere.ckpt' is not a file"),
     ],

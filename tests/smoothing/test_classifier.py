@@ -31,6 +31,13 @@ def test_array_labels_come_back_as_plain_ints(labels):
     assert json.dumps(classifier.predict(corners())) == "[5, 3, 9]"
 
 
+def test_a_fitted_last_layer_is_used_as_given_and_cannot_enrol():
+    classifier = SmoothedClassifier.from_linear(centred(), torch.eye(6)[:2], [0, 0.9], SIGMA)
+    assert classifier.predict(between(0.3), seed=0) == [1]
+    with pytest.raises(ValueError, match="can't enrol"):
+        classifier.enroll(corners(1), [0])
+
+
 def test_uint8_images_are_scaled():
     pixels = (255 * between(0.3)).to(torch.uint8)
     assert enrolled().certify(pixels, seed=0) == enrolled().certify(pixels / 255, seed=0)

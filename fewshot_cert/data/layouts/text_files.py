@@ -39,7 +39,8 @@ def read_split_table(path: Path) -> list[tuple[str, str]]:
         for row in reader:
             cells = [*map(str.strip, row), *[""] * (len(header) - len(row))]
             name, label = cells[name_column], cells[label_column]
-            if name and label and not any(cells[len(header) :]):
+            one_line = "\n" not in name + label  # or a quotation mark was left open
+            if name and label and one_line and not any(cells[len(header) :]):
                 if (name.lower(), label.lower()) != _COLUMNS:  # the header, said again
                     rows.append((name.replace("\\", "/"), class_name(label)))
             elif any(cells):
