@@ -37,9 +37,9 @@ def split_alpha(alpha: float, *, reads: tuple[int, ...], looks: tuple[int, ...])
     return Plan(reads, win_level, looks, alpha - win_level)
 
 
-def growing_sizes(first: int, last: int, *, growth: float) -> tuple[int, ...]:
-    """Sample counts from `first` to `last`, each about `growth` times the one before."""
+def growing_sizes(first: int, last: int, *, growth: float, block: int) -> tuple[int, ...]:
+    """Sample counts from `first` to `last`, growing by a factor, in whole blocks."""
     sizes = [min(first, last)]
     while sizes[-1] < last:
-        sizes.append(min(16 * math.ceil(sizes[-1] * growth / 16), last))
+        sizes.append(min(block * math.ceil(sizes[-1] * growth / block), last))
     return tuple(sizes)

@@ -17,7 +17,8 @@ from fewshot_cert.errors import InputError
 def build_trainer(
     settings: RunSettings, output: Path, callbacks: list[Callback], **defaults: Any
 ) -> Trainer:
-    logging.getLogger("lightning.pytorch").setLevel(logging.WARNING)
+    for name in ("lightning.pytorch", "pytorch_lightning"):  # it logs as the latter once that loads
+        logging.getLogger(name).setLevel(logging.WARNING)
     # Episodes come out of memory, so loader workers would only take cores from training.
     warnings.filterwarnings("ignore", ".*does not have many workers")
     warnings.filterwarnings("ignore", ".*LeafSpec")  # Lightning's own use of PyTorch

@@ -7,6 +7,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
+from torch.optim.swa_utils import update_bn
 
 from fewshot_cert.data.learn2learn import import_learn2learn
 from fewshot_cert.training.module import FewShotModule, Recipe
@@ -49,13 +50,15 @@ class Maml:
     ) -> tuple[nn.Module, Tensor, Tensor]:
         """A plain adapted copy of the encoder, with its last layer's weights and biases.
 
-        It adapts in eval mode, so what was adapted is what gets certified.
+        It adapts as in training, on the support set's BatchNorm statistics. These are then
+        fixed, so that a query's embedding depends on no other query.
         """
-        frozen = copy.deepcopy(encoder).eval()
+        own = copy.deepcopy(encoder).train()
         with torch.no_grad():
-            network = self.adapted(frozen, images, classes)
-            frozen.load_state_dict(network.encoder.state_dict())
-            return frozen, *network.head()
+            network = self.adapted(own, images, classes)
+            own.load_state_dict(network.encoder.state_dict())
+            update_bn([images], own)
+            return own.eval(), *network.head()
 
     def adapted(self, encoder: nn.Module, inputs: Tensor, classes: Tensor) -> _Network:
         """The network after the inner steps. Where gradients are on, they flow back through it."""
@@ -81,5 +84,9 @@ class MamlModule(FewShotModule):
 
     def query_logits(self, images: Tensor, support_classes: Tensor) -> Tensor:
         support, query = images.tensor_split([len(support_classes)])
-        network = self._maml.adapted(self.encoder, support, support_classes)
-        return self.recipe.temperature * network(query)
+        if self.training:
+            logits = self._maml.adapted(self.encoder, support, support_classes)(query)
+        else:
+            encoder, *head = self._maml.whole_network(self.encoder, support, support_classes)
+            logits = functional.linear(functional.normalize(encoder(query)), *head)
+        return self.recipe.temperature * logits

@@ -7,7 +7,7 @@ from fewshot_cert.smoothing.goal import Goal
 from fewshot_cert.smoothing.margins import Draws
 
 # Reading the win test costs no α, so it is read often. Each look takes a share, so they are fewer.
-_READ_GROWTH = 1.2
+_READ_GROWTH = 1.04
 _LOOK_GROWTH = 4 / 3
 
 
@@ -18,9 +18,11 @@ class Certifier(ABC):
     def plan(self, goal: Goal) -> Plan:
         """The reads, looks and levels of a call."""
         if goal.radii:
-            looks = growing_sizes(FIRST_READ, goal.sample_limit, growth=_LOOK_GROWTH)
+            looks = growing_sizes(FIRST_READ, goal.sample_limit, growth=_LOOK_GROWTH, block=16)
             return split_alpha(goal.alpha, reads=looks, looks=looks)
-        reads = growing_sizes(goal.n or FIRST_READ, goal.sample_limit, growth=_READ_GROWTH)
+        reads = growing_sizes(
+            goal.n or FIRST_READ, goal.sample_limit, growth=_READ_GROWTH, block=32
+        )
         return split_alpha(goal.alpha, reads=reads, looks=(goal.n,) if goal.n else ())
 
     @abstractmethod
