@@ -32,7 +32,7 @@ def main() -> None:
 
     errors, radii, worst = [], [], 0
     for name, case in CASES.items():
-        tallies = run_trials(case, trials=options.trials, alpha=options.alpha)
+        tallies = run_trials(case, trials=options.trials, alpha=options.alpha, max_samples=200)
         worst = max(worst, *(tally.wrong for tally in tallies.values()))
         shares = {key: f"{100 * t.wrong / t.trials:.1f}" for key, t in tallies.items()}
         errors.append([name, *(" / ".join(shares[b, call] for call in CALLS) for b in CERTIFIERS)])
@@ -40,7 +40,7 @@ def main() -> None:
         print(f"{name}: done", file=sys.stderr)
 
     print(f"Wrong certificates in %, {options.trials:,} trials a case, α = {options.alpha}")
-    print("predict / certify(n=100) / certify(radius=the truth), each with max_samples = 400")
+    print("predict / certify(n=100) / certify(radius=the truth), each with max_samples = 200")
     print(tabulate(errors, ["case", *CERTIFIERS], "github"))
     print("\nMedian radius of certify(n=100), as a share of the true one")
     print(tabulate(radii, ["case", *CERTIFIERS], "github", disable_numparse=True))

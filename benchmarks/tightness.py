@@ -60,8 +60,8 @@ def median_against_cohen(bench: Bench) -> str:
 
 
 def early_stopping(bench: Bench) -> str:
-    (early,) = bench.run("median", Goal(radii=(bench.sigma,)), 60)
-    (fixed,) = bench.run("median", Goal(n=10_000, max_samples=10_000), 60)
+    (early,) = bench.run("median", Goal(radii=(bench.sigma,)), 50)
+    (fixed,) = bench.run("median", Goal(n=10_000, max_samples=10_000), 50)
     at_sigma = fixed.certified_accuracy[fixed.radii.index(bench.sigma)]
     return (
         f"radius=σ differs from n = 10,000 by "

@@ -102,7 +102,7 @@ CASES = {
     "step": Case([0.8], [0, np.pi], OPPOSITE),
     "cliff": Case([-ndtri(1e-3)], [np.arccos(0.15), np.pi], OPPOSITE),
     "tie": Case([0.0], [0, np.pi], OPPOSITE),
-    "near twins": Case([0.7], [np.pi / 2, -np.pi / 2], 0.9 * on_circle(np.array([0.01, -0.01]))),
+    "near twins": Case([1.6], [0.3, -np.pi / 2], 0.9 * on_circle(np.array([0.01, -0.01]))),
     # At g = (0, 0) the runner-up's boundary is 0.55 away, but the third class's only 0.3.
     "unequal lengths": Case([0.0], [0, np.pi], np.array([[0.35, 0], [0.75, 0], [-0.95, 0]])),
     "many classes": Case(
