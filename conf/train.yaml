@@ -29,7 +29,7 @@ validation:
   n: 100
   radius: null
   max_samples: 200
-  monitor: null # null: the first bound's mean radius
+  monitor: null # null: the mean certified radius over the bounds
 
 hydra:
   help:

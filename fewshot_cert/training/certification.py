@@ -1,6 +1,7 @@
 """The callback that certifies while training goes on."""
 
 import time
+from statistics import fmean
 from typing import Any
 
 import torch
@@ -37,7 +38,8 @@ class CertificationCallback(Callback):
                 self._protocol,
                 progress=trainer.progress_bar_callback is not None,
             )
-        for result in results(records, self._protocol.radii):
+        found = results(records, self._protocol.radii)
+        for result in found:
             estimates = (
                 *result.certified_accuracy,
                 result.mean_radius,
@@ -45,21 +47,27 @@ class CertificationCallback(Callback):
                 result.samples,
             )
             for name, estimate in zip(_names(self._protocol, result.bound), estimates, strict=True):
-                pl_module.log(
-                    name, estimate.value, prog_bar=name == default_monitor(self._protocol)
-                )
+                pl_module.log(name, estimate.value)
+        if self._protocol.goal.radii:
+            overall = fmean(e.value for result in found for e in result.certified_accuracy)
+        else:
+            overall = fmean(result.mean_radius.value for result in found)
+        pl_module.log(default_monitor(self._protocol), overall, prog_bar=True)
         self.seconds += time.perf_counter() - start
+
+
+def default_monitor(protocol: Protocol) -> str:
+    """The mean radius over all bounds or, after an early stop, the mean certified accuracy.
+
+    The mean rule's radius alone can favour a barely trained encoder, whose margins are wide.
+    """
+    return "val/certified_accuracy" if protocol.goal.radii else "val/mean_radius"
 
 
 def monitorable(protocol: Protocol) -> list[str]:
     """The logged metrics by which a checkpoint can be chosen: those where more is better."""
-    return [name for c in protocol.certifiers for name in _names(protocol, c.bound)[:-2]]
-
-
-def default_monitor(protocol: Protocol) -> str:
-    """The first bound's mean radius or, after an early stop, its accuracy at the largest radius."""
-    *accuracies, mean_radius, _, _ = _names(protocol, protocol.certifiers[0].bound)
-    return accuracies[-1] if protocol.goal.radii else mean_radius
+    each = [name for c in protocol.certifiers for name in _names(protocol, c.bound)[:-2]]
+    return [default_monitor(protocol), *each]
 
 
 def _names(protocol: Protocol, bound: str) -> list[str]:

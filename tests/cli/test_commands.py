@@ -41,7 +41,7 @@ def test_training_ends_with_a_table_a_plot_and_records(trained, glyphs):
 
 
 def test_best_is_the_checkpoint_with_the_best_certified_validation(trained):
-    folder, metric = trained[0], "val/quantile/mean_radius"
+    folder, metric = trained[0], "val/mean_radius"
     logged = [row for row in table(folder / "logs" / "metrics.csv") if row[metric]]
     steps = {
         name: torch.load(folder / f"{name}.ckpt", weights_only=True)["global_step"]

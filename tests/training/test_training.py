@@ -95,6 +95,8 @@ def test_the_callback_logs_each_bound_and_skips_the_sanity_check(glyphs):
 
     logged = fit(glyphs, module(), [certification, Watcher()], num_sanity_val_steps=2)
     assert at_start == [0]
+    radii = [logged[f"val/{bound}/mean_radius"] for bound in ("quantile", "median")]
+    assert logged["val/mean_radius"] == pytest.approx(sum(radii) / 2)
     for bound in ("quantile", "median"):
         shares = [logged[f"val/{bound}/certified_accuracy@{r}"] for r in (0, 0.0625, 0.25, 0.5)]
         assert shares == sorted(shares, reverse=True)
