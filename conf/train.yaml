@@ -18,7 +18,7 @@ train_queries: 15 # for each class of an episode
 train_sigma: ${sigma}
 noise_probability: 0.3
 learning_rate: 0.001
-temperature: 1.0 # multiplies the logits
+temperature: ${oc.select:dataset.temperature,1.0} # multiplies the logits
 
 # The certification during training, on validation classes. It chooses best.ckpt.
 validation:

@@ -1,5 +1,6 @@
 """From a command line to a job: Hydra, the run's folder, and errors in one line."""
 
+import io
 import os
 import re
 import sys
@@ -26,6 +27,8 @@ def launch(job: Job, config_name: str, config_folder: Path | None) -> None:
     """Run the job for each config that the command line asks for."""
     folder = config_folder or Path(str(files("fewshot_cert.conf")))
     os.environ["HYDRA_FULL_ERROR"] = "1"  # so that Hydra raises, and the message is ours
+    if isinstance(sys.stdout, io.TextIOWrapper):  # not every terminal or pipe can take σ
+        sys.stdout.reconfigure(errors="backslashreplace")
     # Any argument of the Trainer may be set, whether or not the config file lists it.
     sys.argv[1:] = [re.sub(r"^\+?(?=trainer\.\w+=)", "++", argument) for argument in sys.argv[1:]]
 

@@ -61,6 +61,7 @@ class DatasetSettings(_Settings):
     image_size: Count
     channels: Literal[1, 3]
     epochs: Count
+    temperature: Positive | None = None
     split: str | None = None
     download: bool = True
     path: PathText | None = None

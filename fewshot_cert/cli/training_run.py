@@ -8,7 +8,6 @@ from typing import Any
 import torch
 from lightning import Trainer
 from lightning.fabric.utilities.exceptions import MisconfigurationException
-from lightning.pytorch.callbacks import ModelCheckpoint
 
 from fewshot_cert.cli.benchmark_run import BenchmarkRun
 from fewshot_cert.cli.settings import TrainSettings
@@ -18,6 +17,7 @@ from fewshot_cert.encoders.checkpoint import load_encoder
 from fewshot_cert.errors import InputError
 from fewshot_cert.evaluation.protocol import Protocol
 from fewshot_cert.training.certification import CertificationCallback, default_monitor, monitorable
+from fewshot_cert.training.checkpoints import Keeper
 from fewshot_cert.training.datamodule import EpisodeDataModule
 from fewshot_cert.training.maml import MamlModule
 from fewshot_cert.training.module import FewShotModule, Recipe
@@ -35,7 +35,7 @@ def train(settings: TrainSettings, output: Path) -> None:
             f"`validation.monitor` must be one of {', '.join(monitorable(protocol))}; "
             f"got {monitor!r}"
         )
-    best, last = _saver(output, "best", monitor=monitor, mode="max"), _saver(output, "last")
+    best, last = Keeper(output, "best", monitor), Keeper(output, "last")
     unlimited = settings.trainer.get("max_steps") in (None, -1)
     trainer = build_trainer(
         settings,
@@ -89,23 +89,19 @@ def _module(
     return FewShotModule(architecture, recipe, recorded)
 
 
-def _saver(output: Path, name: str, **choice: Any) -> ModelCheckpoint:
-    return ModelCheckpoint(
-        output, name, enable_version_counter=False, save_on_train_epoch_end=False, **choice
-    )
-
-
 def _fit(
     trainer: Trainer,
     module: FewShotModule,
     data: EpisodeDataModule,
     output: Path,
-    best: ModelCheckpoint,
+    best: Keeper,
 ) -> dict[str, Any]:
     start = time.perf_counter()
     try:
         trainer.fit(module, datamodule=data)
-    except MisconfigurationException as error:
+    except (MisconfigurationException, ValueError) as error:
+        if trainer.global_step or isinstance(error, InputError):
+            raise
         raise InputError(f"impossible `trainer` settings: {error}") from error
     trainer.save_checkpoint(output / "last.ckpt", weights_only=False)
     score = best.best_model_score

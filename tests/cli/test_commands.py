@@ -47,9 +47,16 @@ def test_best_is_the_checkpoint_with_the_best_certified_validation(trained):
         name: torch.load(folder / f"{name}.ckpt", weights_only=True)["global_step"]
         for name in ("best", "last")
     }
-    best = max(logged, key=lambda row: float(row[metric]))
+    best = max(reversed(logged), key=lambda row: float(row[metric]))
     assert len(logged) == 3
     assert steps == {"best": int(best["step"]) + 1, "last": 75}
+
+
+def test_the_later_checkpoint_wins_a_tie(tmp_path):
+    never_certifies = ("validation.n=1", "validation.max_samples=1", "train_episodes=1")
+    arguments = (*SMALL_BUDGET, *SHORT_TRAINING, *never_certifies, "image_size=16")
+    run("train", *arguments, f"output_dir={tmp_path}")
+    assert torch.load(tmp_path / "best.ckpt", weights_only=True)["global_step"] == 2
 
 
 def test_certify_takes_its_settings_from_the_checkpoint(trained, tmp_path):
@@ -114,6 +121,7 @@ def test_trainer_settings_reach_lightning_and_still_leave_checkpoints(tmp_path, 
         ("train validation.monitor=test/accuracy", "`validation.monitor` must be one of"),
         ("train trainer.max_epoch=1", "max_epoch"),
         ("train trainer.max_epochs=-5", "max_epochs"),
+        ("train trainer.val_check_interval=999", "val_check_interval"),
         ("train trainer.accelerator=abacus", "abacus"),
         ("train trainer.accelerator=cpu trainer.devices=2", "one device"),
         ("train logger.colour=red", "unknown setting `logger.colour`"),
