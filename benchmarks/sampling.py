@@ -72,7 +72,7 @@ def measure(work, *arguments) -> tuple[float, float]:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--n", type=int, default=1000)
-    parser.add_argument("--rounds", type=int, default=3)
+    parser.add_argument("--rounds", type=int, default=2)
     parser.add_argument("--memory-n", type=int, default=100_000, help="0 skips it")
     options = parser.parse_args()
 
