@@ -45,7 +45,7 @@ class FrozenModule:
             )
 
     @contextmanager
-    def evaluating(self) -> Iterator[None]:
+    def evaluating(self, *, gradients: bool = False) -> Iterator[None]:
         """Eval mode at the module's own precision, whatever the caller has switched on."""
         modes = {part: part.training for part in self.module.modules()}
         reduced = [(k, p) for k in _FLOAT32_KERNELS if (p := k.fp32_precision) in ("tf32", "bf16")]
@@ -53,7 +53,7 @@ class FrozenModule:
             self.module.eval()
             for kernel, _ in reduced:
                 kernel.fp32_precision = "ieee"
-            with torch.no_grad(), torch.autocast(self.device.type, enabled=False):
+            with torch.set_grad_enabled(gradients), torch.autocast(self.device.type, enabled=False):
                 yield
         finally:
             for kernel, precision in reduced:

@@ -63,9 +63,9 @@ class SmoothedClassifier:
     ) -> None:
         self._certifier = certifier_for(rule=rule, bound=bound)
         self._fit_head = head_named(head)
-        self._sampler = Sampler(encoder, sigma, batch_size=batch_size)
+        self.sampler = Sampler(encoder, sigma, batch_size=batch_size)
         self._progress = progress
-        self._shape = self._sampler.encoder.input_shape
+        self._shape = self.sampler.encoder.input_shape
         self._support: list[Tensor] = []
         self._support_labels: list[Label] = []
         self._head: LinearHead | None = None
@@ -86,7 +86,7 @@ class SmoothedClassifier:
         classifier = cls(encoder, sigma, **options)
         given = _checked_array("prototypes", prototypes, dimensions=2)
         classifier._add_support(given, range(len(given)))
-        classifier._linear_head()
+        classifier.linear_head()
         return classifier
 
     @classmethod
@@ -109,7 +109,7 @@ class SmoothedClassifier:
 
     @property
     def sigma(self) -> float:
-        return self._sampler.sigma
+        return self.sampler.sigma
 
     @property
     def rule(self) -> str:
@@ -176,7 +176,7 @@ class SmoothedClassifier:
         return [certificate.label for certificate in certificates]
 
     def _embed(self, images: Tensor) -> Tensor:
-        embeddings = self._sampler.clean(images).cpu()
+        embeddings = self.sampler.clean(images).cpu()
         if self._support and embeddings.shape[1] != self._support[0].shape[1]:
             raise InputError(
                 f"the encoder gives vectors of dimension {embeddings.shape[1]}, but the "
@@ -189,7 +189,8 @@ class SmoothedClassifier:
         self._support_labels.extend(labels)
         self._head = None
 
-    def _linear_head(self) -> LinearHead:
+    def linear_head(self) -> LinearHead:
+        """The scores that the enrolled images give, on unit-length embeddings."""
         if self._head is None:
             indices = {label: index for index, label in enumerate(self.labels)}
             if len(indices) < 2:
@@ -202,7 +203,7 @@ class SmoothedClassifier:
         return self._head
 
     def _answer(self, images: Images, goal: Goal, seed: int | None) -> list[Certificate]:
-        images, head = checked_images(images, self._shape), self._linear_head()
+        images, head = checked_images(images, self._shape), self.linear_head()
         seed = seed_or_entropy(seed)
         if goal.radii and head.easiest_threshold is not None:
             require_reachable(
@@ -222,7 +223,7 @@ class SmoothedClassifier:
                 pixels = fingerprint([unit_pixels(image)])
                 certificates += answer(
                     questions,
-                    self._sampler,
+                    self.sampler,
                     image,
                     seed=seed,
                     repeat=seen[pixels],
