@@ -5,7 +5,7 @@ BIN := .venv/bin
 INSTALL := $(BIN)/python -m pip install --quiet --constraint constraints.txt --editable
 L2L := .venv-learn2learn
 
-.PHONY: install run test lint benchmark learn2learn test-learn2learn
+.PHONY: install run test test-processes lint benchmark learn2learn test-learn2learn
 
 install: .venv/.installed
 
@@ -19,7 +19,11 @@ run: install
 	$(BIN)/python train.py $(ARGS)
 
 test: install
-	$(BIN)/python -m pytest $(ARGS)
+	OMP_NUM_THREADS=1 $(BIN)/python -m pytest --numprocesses 2 --dist loadfile $(ARGS)
+
+# The Slurm tests among these run only under .ci/with-slurm.
+test-processes: install
+	$(BIN)/python -m pytest -m processes $(ARGS)
 
 lint: install
 	$(BIN)/ruff check .

@@ -11,9 +11,11 @@ from pathlib import Path
 from fewshot_cert.data.catalogue import open_dataset
 from fewshot_cert.data.episodes import Episodes
 from fewshot_cert.encoders.checkpoint import read_checkpoint
-from fewshot_cert.evaluation.protocol import Protocol, certify_episodes
+from fewshot_cert.evaluation.certification import certify_episodes
+from fewshot_cert.evaluation.protocol import Protocol
 from fewshot_cert.evaluation.results import Result, results
-from fewshot_cert.reporting.table import results_table
+from fewshot_cert.reporting.table_formats import plain_text
+from fewshot_cert.reporting.tables import results_table
 from fewshot_cert.smoothing.certifiers import CERTIFIERS
 from fewshot_cert.smoothing.goal import Goal
 from fewshot_cert.smoothing.heads import prototype
@@ -36,7 +38,7 @@ class Bench:
         series = Episodes(self.split, ways=ways, shots=5, queries=1, seed=0)
         found = results(certify_episodes(self.encoder, series, protocol), protocol.radii)
         print(f"\n{ways}-way 5-shot, {found[0].queries} queries, {goal}")
-        print(results_table(found, stopped_early=bool(goal.radii)), flush=True)
+        print(plain_text(results_table(found, stopped_early=bool(goal.radii))), flush=True)
         return found
 
 

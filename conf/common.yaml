@@ -1,18 +1,20 @@
 # What train.yaml and certify.yaml share.
 defaults:
   - trainer: default
-  - logger: csv
+  - logger: wandb
   - _self_
   - override hydra/job_logging: none
   - override hydra/hydra_logging: none
 
 data_root: null # holds <dataset>/; null: $FEWSHOT_CERT_DATA, else the user's cache folder
-output_dir: outputs/${now:%Y-%m-%d_%H-%M-%S_%f} # must be new or empty
+output_dir: outputs/${now:%Y-%m-%d_%H-%M-%S_%f} # new or empty, or a run to resume
 seed: 0
+cache: true # whether the jobs of a sweep share draws and training
 
 # The certification on the test classes.
 episodes: 100
 queries: 1 # for each class of an episode
+pool: null # take all the queries from this many images
 certifier: [quantile, median] # one bound, or several on the same draws
 alpha: 0.001 # the chance that one certificate is wrong
 n: 1000
@@ -25,6 +27,13 @@ hydra:
   sweep:
     dir: ${output_dir}
   output_subdir: null
+  callbacks:
+    sweep:
+      _target_: fewshot_cert.cli.sweep.SweepCallback
+  job:
+    config:
+      override_dirname:
+        exclude_keys: [output_dir, data_root]
   help:
     template: |
       ${hydra.help.header}

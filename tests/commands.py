@@ -7,15 +7,23 @@ import sys
 from pathlib import Path
 from unittest.mock import patch
 
-from fewshot_cert.cli import certify, train
+from fewshot_cert.cli import certify, report, train
 
 ROOT = Path(__file__).parents[1]
-SMALL_BUDGET = ("episodes=3", "n=50", "max_samples=100", "trainer.enable_progress_bar=false")
+SMALL_BUDGET = (
+    "episodes=3",
+    "n=50",
+    "max_samples=100",
+    "logger=csv",
+    "trainer.enable_progress_bar=false",
+)
 SHORT_TRAINING = ("train_queries=3", "validation.episodes=2", "trainer.max_steps=2")
 
 
 def run(command, *arguments):
-    main = {"train": train.main, "certify": certify.main}[command]
+    main = {"train": train.main, "certify": certify.main, "report": lambda _: report.main()}[
+        command
+    ]
     with patch.object(sys, "argv", [command, *map(str, arguments)]), patch.dict(os.environ):
         main(ROOT / "conf")
 

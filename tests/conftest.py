@@ -12,6 +12,9 @@ settings.load_profile("quick")
 def _private_cache(tmp_path_factory):
     os.environ["FEWSHOT_CERT_CACHE"] = str(tmp_path_factory.mktemp("cache"))
     os.environ.pop("FEWSHOT_CERT_DATA", None)
+    os.environ.update(WANDB_MODE="offline", WANDB_ERROR_REPORTING="false", GLOO_SOCKET_IFNAME="lo")
+    for name in ("WANDB_DATA_DIR", "WANDB_CACHE_DIR", "WANDB_CONFIG_DIR"):
+        os.environ[name] = str(tmp_path_factory.mktemp("wandb"))
 
 
 @pytest.fixture(scope="session")
@@ -34,3 +37,23 @@ def _loopback_only(monkeypatch):
 
     monkeypatch.setattr(socket, "getaddrinfo", resolve_loopback)
     monkeypatch.setenv("no_proxy", "*")
+
+
+@pytest.fixture(scope="session")
+def checkpoint(tmp_path_factory, _private_cache):
+    """A briefly trained encoder of 16×16 glyphs."""
+    from tests.commands import SHORT_TRAINING, SMALL_BUDGET, run
+
+    folder = tmp_path_factory.mktemp("checkpoint")
+    run("train", *SMALL_BUDGET, *SHORT_TRAINING, "image_size=16", f"output_dir={folder}")
+    return folder / "best.ckpt"
+
+
+@pytest.fixture
+def streams(monkeypatch):
+    """A list that grows by one whenever an image's noise is drawn afresh."""
+    from fewshot_cert.smoothing.sampler import Sampler
+
+    drawn, noisy = [], Sampler.noisy
+    monkeypatch.setattr(Sampler, "noisy", lambda *a, **k: drawn.append(a) or noisy(*a, **k))
+    return drawn

@@ -38,6 +38,8 @@ def between(share):
     return torch.lerp(corners()[0], corners()[1], share)[None]
 
 
-def record(episode, prediction, radius, *, label="a", image="x.png", samples=100):
+def record(episode, prediction, radius, *, label="a", image=None, samples=100):
     certificate = Certificate(prediction, radius, samples, "mean", "quantile", 0.25, 1e-3, "e", "h")
-    return Record(episode, image, label, certificate, plain_prediction=label)
+    return Record(
+        episode, image or f"{episode}-{radius}.png", label, certificate, plain_prediction=label
+    )

@@ -1,3 +1,2 @@
-_target_: lightning.pytorch.loggers.CSVLogger
-name: logs
-version: ""
+# Only logs/metrics.csv, which is always written.
+name: csv

@@ -1,81 +1,88 @@
 """What both commands end with: certifying the test classes, and writing it all down."""
 
 import time
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from dataclasses import asdict
-from importlib.metadata import version
-from pathlib import Path
 from typing import Any
 
 from torch import nn
 
-from fewshot_cert import __version__
 from fewshot_cert.cli.datasets import configured_dataset
+from fewshot_cert.cli.run import Run
 from fewshot_cert.cli.settings import RunSettings
 from fewshot_cert.data.episodes import Episodes
 from fewshot_cert.data.learn2learn import TasksetEpisodes
-from fewshot_cert.data.splits import Dataset
+from fewshot_cert.data.pool import PooledEpisodes
+from fewshot_cert.data.splits import Dataset, Split
+from fewshot_cert.encoders.fingerprint import fingerprint
 from fewshot_cert.errors import InputError
-from fewshot_cert.evaluation.protocol import certify_episodes
-from fewshot_cert.evaluation.results import plain_accuracy, results
-from fewshot_cert.reporting.figure import plot_certified_accuracy
-from fewshot_cert.reporting.records import write_certificates, write_summary
-from fewshot_cert.reporting.table import formatted, results_table
+from fewshot_cert.evaluation.certification import Sharing, certify_episodes
+from fewshot_cert.evaluation.metrics import logged_metrics
+from fewshot_cert.evaluation.outcomes import Outcome, by_bound
+from fewshot_cert.evaluation.protocol import Protocol, Record
+from fewshot_cert.evaluation.results import Result, plain_accuracy, seconds_an_image
+from fewshot_cert.reporting.formats import CERTIFICATES, SUMMARY, write_json
+from fewshot_cert.reporting.records import RunRecord, write_certificates
+from fewshot_cert.reporting.report import Report
 
 
 class BenchmarkRun:
     """Making one opens the data and checks that the test protocol can be run on it."""
 
-    def __init__(
-        self, settings: RunSettings, output: Path, trained_on: Mapping[str, str] | None = None
-    ) -> None:
-        self._settings, self._output = settings, output
+    def __init__(self, settings: RunSettings, trained_on: Mapping[str, str] | None = None) -> None:
+        self._settings = settings
         self._protocol = settings.protocol(settings)
         self.dataset = configured_dataset(settings, trained_on)
         _require_unseen(self.dataset, trained_on or {})
-        self._episodes = self.episodes("test", settings.queries)
+        self._split = self.dataset.splits["test"]
+        self._episodes = _test_episodes(self._split, settings)
+        self.data_digest = fingerprint([self._split.store.digest, self.dataset.assignment])
 
-    def episodes(self, split: str, queries: int, setting: str = "queries") -> Episodes:
-        sampler = TasksetEpisodes if self._settings.sampler == "learn2learn" else Episodes
-        return sampler(
-            self.dataset.splits[split],
-            ways=self._settings.ways,
-            shots=self._settings.shots,
-            queries=queries,
-            seed=self._settings.seed,
-            queries_setting=setting,
-        )
+    def episodes(self, split: str, queries: int, setting: str) -> Episodes:
+        return _episodes(self.dataset.splits[split], self._settings, queries, setting)
 
-    def finish(self, encoder: nn.Module, **facts: Any) -> None:
+    def finish(
+        self, run: Run, encoder: nn.Module, companions: Sequence[RunSettings], **facts: Any
+    ) -> None:
         """Certify, write the run's files and print the table. `facts` join the summary."""
-        protocol, output, start = self._protocol, self._output, time.perf_counter()
+        run.tracker.start()
+        start = time.perf_counter()
         records = certify_episodes(
-            encoder,
+            encoder.to(run.ranks.device),
             self._episodes,
-            protocol,
+            self._protocol,
             progress=self._settings.trainer.get("enable_progress_bar") is not False,
+            sharing=Sharing(run.ranks, run.journal, self._possible(companions)),
         )
-        seconds = time.perf_counter() - start
-        write_certificates(output / "certificates.csv", records, dataset=self.dataset.title)
-        found, plain = results(records, protocol.radii), plain_accuracy(records)
+        facts["certification_seconds"] = time.perf_counter() - start
+        run.ranks.on_first(lambda: self._write(run, records, facts))
+
+    def _possible(self, companions: Sequence[RunSettings]) -> list[tuple[Episodes, Protocol]]:
+        possible = []
+        for other in companions if self._settings.cache else ():
+            with suppress(InputError):  # that job will say so itself
+                possible.append((_test_episodes(self._split, other), other.protocol(other)))
+        return possible
+
+    def _write(self, run: Run, records: list[Record], facts: dict[str, Any]) -> None:
+        outcomes, radii = by_bound(map(Outcome.of, records)), self._protocol.radii
         summary = {
             "dataset": self._dataset_facts(),
-            "results": [asdict(result) for result in found],
-            "plain_accuracy": asdict(plain),
-            "certification_seconds": seconds,
+            "results": [asdict(Result.of(each, radii)) for each in outcomes],
+            "plain_accuracy": asdict(plain_accuracy(records)),
+            "seconds_an_image": seconds_an_image(records),
             **facts,
-            "settings": self._settings.recorded(),
-            "versions": {"fewshot_cert": __version__}
-            | {package: version(package) for package in ("torch", "lightning", "numpy", "scipy")},
+            **run.facts,
         }
-        write_summary(output / "summary.json", summary)
-        title = self._title(found[0].queries)
-        table = results_table(found, stopped_early=bool(protocol.goal.radii))
-        text = f"{title}; 95% intervals in brackets\n\n{table}\n\n"
-        text += f"Without noise, and so without a guarantee: {formatted(plain)} % correct.\n"
-        (output / "certified_accuracy.md").write_text(text, encoding="utf-8")
-        plot_certified_accuracy(output / "certified_accuracy.png", records, protocol, title=title)
-        print(f"\n{text}\nSaved in {output}")
+        write_certificates(run.folder / CERTIFICATES, records, dataset=self.dataset.title)
+        write_json(run.folder / SUMMARY, summary)
+        report = Report([RunRecord(run.folder.name, summary, outcomes)])
+        print(f"\n{report}", flush=True)
+        report.write(run.folder)
+        run.log(logged_metrics("test", outcomes, radii))
+        run.tracker.log_certificates(report.comparison.series, records)
+        print(f"Saved in {run.folder}", flush=True)
 
     def _dataset_facts(self) -> dict[str, Any]:
         sizes = {
@@ -84,14 +91,20 @@ class BenchmarkRun:
         }
         return {"title": self.dataset.title, "splits": sizes, "classes": self.dataset.assignment}
 
-    def _title(self, queries: int) -> str:
-        settings, goal = self._settings, self._protocol.goal
-        budget = f"n = {goal.n:,}" if goal.n else "stopping once each radius is settled"
-        return (
-            f"{self.dataset.title}, test classes, {settings.image_size}×{settings.image_size}, "
-            f"{settings.ways}-way {settings.shots}-shot\nσ = {settings.sigma:g}, α = "
-            f"{goal.alpha:g}, {budget}, {queries:,} queries in {settings.episodes:,} episodes"
-        )
+
+def _episodes(split: Split, settings: RunSettings, queries: int, setting: str) -> Episodes:
+    sampler = TasksetEpisodes if settings.sampler == "learn2learn" else Episodes
+    return sampler(split, **_shape(settings), queries=queries, queries_setting=setting)
+
+
+def _test_episodes(split: Split, settings: RunSettings) -> Episodes:
+    if settings.pool is None:
+        return _episodes(split, settings, settings.queries, "queries")
+    return PooledEpisodes(split, **_shape(settings), queries=settings.queries, pool=settings.pool)
+
+
+def _shape(settings: RunSettings) -> dict[str, Any]:
+    return {"ways": settings.ways, "shots": settings.shots, "seed": settings.seed}
 
 
 def _require_unseen(dataset: Dataset, trained_on: Mapping[str, str]) -> None:

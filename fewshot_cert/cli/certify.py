@@ -1,12 +1,14 @@
 """The certifying command."""
 
+from functools import partial
 from pathlib import Path
 from typing import Any
 
+from fewshot_cert.cli.job import Job
 from fewshot_cert.cli.launch import launch
+from fewshot_cert.cli.run_folder import require_usable
 from fewshot_cert.cli.settings import CertifySettings
 from fewshot_cert.encoders.checkpoint import Checkpoint, read_checkpoint
-from fewshot_cert.encoders.resized import Resized
 from fewshot_cert.errors import InputError
 
 _INHERITED = ("dataset", "image_size", "sigma", "ways", "shots", "head", "method", "sampler")
@@ -16,22 +18,16 @@ def main(config_folder: Path | None = None) -> None:
     launch(_job, "certify", config_folder)
 
 
-def _job(config: dict[str, Any], output: Path) -> None:
-    checkpoint = read_checkpoint(Path(str(config["checkpoint"])).expanduser())
-    settings = CertifySettings.checked(_completed(config, checkpoint))
-    # A mistyped setting needn't wait for these.
-    from fewshot_cert.cli.benchmark_run import BenchmarkRun
-    from fewshot_cert.cli.trainer import build_trainer
+def _job(job: Job) -> None:
+    checkpoint = read_checkpoint(Path(str(job.config["checkpoint"])).expanduser())
+    settings = CertifySettings.checked(_completed(job.config, checkpoint))
+    companions = CertifySettings.possible(_completed(c, checkpoint) for c in job.companions)
+    require_usable(job.output)
+    # A mistyped setting needn't wait for Lightning.
+    from fewshot_cert.cli.certifying_run import certify
+    from fewshot_cert.cli.processes import on_every_rank
 
-    device = build_trainer(settings, output, []).strategy.root_device
-    encoder, size = checkpoint.encoder, checkpoint.architecture["image_size"]
-    if settings.image_size != size:
-        shape = (settings.dataset.channels, size, size)
-        encoder = Resized(encoder, shape, image_size=settings.image_size)
-    same_data = settings.dataset.name == checkpoint.settings["dataset"]["name"]
-    trained_on = checkpoint.settings["classes"] if same_data else {}
-    run = BenchmarkRun(settings, output, trained_on)
-    run.finish(encoder.to(device), training_data=checkpoint.settings["data"])
+    on_every_rank(partial(certify, job, settings, companions, checkpoint), settings)
 
 
 def _completed(config: dict[str, Any], checkpoint: Checkpoint) -> dict[str, Any]:

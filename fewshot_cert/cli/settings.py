@@ -1,6 +1,7 @@
 """The commands' settings, checked before any work."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, Literal, Self
@@ -55,6 +56,15 @@ class _Settings(BaseModel):
             rule = problem["msg"].removeprefix("Input ")
             raise InputError(f"`{key}` {rule}, got {problem['input']!r}") from error
 
+    @classmethod
+    def possible(cls, configs: Iterable[Mapping[str, Any]]) -> list[Self]:
+        """Those of other jobs' configs that pass the checks."""
+        passed = []
+        for config in configs:
+            with suppress(InputError):
+                passed.append(cls.checked(config))
+        return passed
+
 
 class DatasetSettings(_Settings):
     name: str
@@ -62,6 +72,7 @@ class DatasetSettings(_Settings):
     channels: Literal[1, 3]
     epochs: Count
     temperature: Positive | None = None
+    pixel_deviation: Positive | None = None
     split: str | None = None
     download: bool = True
     path: PathText | None = None
@@ -80,6 +91,12 @@ class MethodSettings(_Settings):
 class EncoderSettings(_Settings):
     name: str
     width: Count
+
+
+class LoggerSettings(_Settings):
+    name: Literal["wandb", "csv"]
+    project: PathText = "fewshot_cert"
+    entity: PathText | None = None
 
 
 class BudgetSettings(_Settings):
@@ -112,7 +129,9 @@ class RunSettings(BudgetSettings):
     sigma: Positive
     seed: Annotated[int, Field(ge=0, lt=2**63)]
     trainer: dict[str, Any]
-    logger: dict[str, Any]
+    logger: LoggerSettings
+    pool: Count | None
+    cache: bool
     output_dir: PathText
 
     @property
@@ -120,6 +139,8 @@ class RunSettings(BudgetSettings):
         return Path(self.data_root or default_data_root()).expanduser().resolve()
 
     def protocol(self, budget: BudgetSettings) -> Protocol:
+        if self.pool and self.sampler == "learn2learn":
+            raise InputError("learn2learn's sampler can't keep to a `pool`: use sampler=builtin")
         goal = Goal.to_certify(
             alpha=budget.alpha,
             n=budget.n if budget.radius is None else None,

@@ -1,9 +1,11 @@
 """The training command."""
 
+from functools import partial
 from pathlib import Path
-from typing import Any
 
+from fewshot_cert.cli.job import Job
 from fewshot_cert.cli.launch import launch
+from fewshot_cert.cli.run_folder import require_usable
 from fewshot_cert.cli.settings import TrainSettings
 
 
@@ -11,8 +13,11 @@ def main(config_folder: Path | None = None) -> None:
     launch(_job, "train", config_folder)
 
 
-def _job(config: dict[str, Any], output: Path) -> None:
-    settings = TrainSettings.checked(config)
-    from fewshot_cert.cli.training_run import train  # a mistyped setting needn't wait for Lightning
+def _job(job: Job) -> None:
+    settings = TrainSettings.checked(job.config)
+    require_usable(job.output)
+    # A mistyped setting needn't wait for Lightning.
+    from fewshot_cert.cli.processes import on_every_rank
+    from fewshot_cert.cli.training_run import train
 
-    train(settings, output)
+    on_every_rank(partial(train, job, settings), settings)

@@ -57,5 +57,7 @@ class Episodes:
         rng = np.random.default_rng(seed)
         chosen = rng.choice(len(self._labels), self.ways, replace=False)
         labels = tuple(self._labels[index] for index in chosen)
-        wanted = self.queries + self.shots
-        return labels, np.stack([rng.permutation(self.split.classes[c])[:wanted] for c in labels])
+        return labels, np.stack([self._images(label, rng) for label in labels])
+
+    def _images(self, label: str, rng: np.random.Generator) -> ImageIds:
+        return rng.permutation(self.split.classes[label])[: self.queries + self.shots]

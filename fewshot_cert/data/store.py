@@ -18,10 +18,11 @@ from fewshot_cert.atomic import replacing
 from fewshot_cert.data.image_reader import read_image
 from fewshot_cert.data.locations import cache_folder
 from fewshot_cert.data.source import Source, declared_splits
+from fewshot_cert.encoders.fingerprint import fingerprint
 from fewshot_cert.errors import InputError
 from fewshot_cert.progress import progress_bar
 
-_FORMAT = 1  # raise it when the layout or the image reader changes
+_FORMAT = 2  # raise it when the layout or the image reader changes
 
 
 @dataclass(frozen=True)
@@ -30,6 +31,7 @@ class Store:
     names: list[str]
     rows: dict[str, list[int]]  # of each class; only the pixels decide either order
     declared_splits: dict[str, str]  # of each class that the copy itself assigns
+    digest: str  # of the pixels of each class
 
 
 def open_store(source: Source, *, image_size: int, channels: int) -> Store:
@@ -62,7 +64,7 @@ def _read(path: Path, signature: str, shape: tuple[int, int, int]) -> Store | No
             pixels = np.memmap(file, np.uint8, "r", shape=(len(index["names"]), *shape))
     except (OSError, ValueError):  # missing or damaged
         return None
-    return Store(pixels, index["names"], index["rows"], index["splits"])
+    return Store(pixels, index["names"], index["rows"], index["splits"], index["digest"])
 
 
 def _write(path: Path, source: Source, shape: tuple[int, int, int]) -> None:
@@ -89,6 +91,7 @@ def _write(path: Path, source: Source, shape: tuple[int, int, int]) -> None:
         labels = sorted(members, key=lambda label: (min(members[label])[0], label))
         rows = {label: [row for _, row in sorted(members[label])] for label in labels}
         splits = declared_splits(declared, source.place)
-        index: dict[str, Any] = {"names": names, "rows": rows, "splits": splits}
+        digest = fingerprint((c, sorted(image for image, _ in members[c])) for c in labels)
+        index: dict[str, Any] = {"names": names, "rows": rows, "splits": splits, "digest": digest}
         encoded = json.dumps(index | {"signature": source.signature}).encode()
         file.write(encoded + len(encoded).to_bytes(8))

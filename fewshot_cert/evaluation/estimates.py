@@ -1,8 +1,12 @@
-"""95% intervals for a protocol's figures. Episodes are the independent units, not queries."""
+"""95% intervals for a protocol's figures.
+
+Queries of one episode succeed and fail together. So do those of one image, which share its draws.
+"""
 
 from dataclasses import dataclass
 
 import numpy as np
+from numpy.typing import ArrayLike
 from scipy.special import ndtri, stdtrit
 
 from fewshot_cert.bounds import Array
@@ -18,26 +22,44 @@ class Estimate:
     high: float | None
 
 
-def share_estimate(per_episode: Array, *, queries: int) -> Estimate:
-    """Clopper–Pearson at the number of independent queries that would vary as the episodes do.
+class Clusters:
+    """The episode and the image of each query."""
 
-    Unlike a t interval it stays inside [0, 1], and has a width when the share is 0 or 1.
-    """
-    episodes, share = len(per_episode), float(per_episode.mean())
-    effective = float(queries if episodes > 1 else 1)
-    if np.ptp(per_episode) > 0:
-        variance = per_episode.var(ddof=1) / episodes
-        few_episodes = (ndtri(_TAIL) / stdtrit(episodes - 1, _TAIL)) ** 2
-        effective = float(np.clip(few_episodes * share * (1 - share) / variance, episodes, queries))
-    low = clopper_pearson_lower(share * effective, effective, _TAIL)
-    high = clopper_pearson_upper(share * effective, effective, _TAIL)
-    return Estimate(share, low.item(), high.item())
+    def __init__(self, episodes: ArrayLike, images: ArrayLike) -> None:
+        self._groupings = [np.unique(ids, return_inverse=True)[1] for ids in (episodes, images)]
+        self.episodes, self.images = (int(grouping.max()) + 1 for grouping in self._groupings)
+        self._freedom = min(self.episodes, self.images) - 1
 
+    def share(self, hits: Array) -> Estimate:
+        """Clopper–Pearson at the number of independent queries that would vary as much.
 
-def mean_estimate(per_episode: Array) -> Estimate:
-    """A t interval for a quantity that is never negative."""
-    episodes, mean = len(per_episode), float(per_episode.mean())
-    if episodes < 2:
-        return Estimate(mean, None, None)
-    width = float(-stdtrit(episodes - 1, _TAIL) * per_episode.std(ddof=1) / np.sqrt(episodes))
-    return Estimate(mean, max(mean - width, 0.0), mean + width)
+        Unlike a t interval it stays inside [0, 1], and has a width when the share is 0 or 1.
+        """
+        share = float(hits.mean())
+        effective = float(self.images if self._freedom else 1)
+        if self._freedom and 0 < share < 1:
+            few_clusters = (ndtri(_TAIL) / stdtrit(self._freedom, _TAIL)) ** 2
+            fewest = 1 / (1 / self.episodes + 1 / self.images)
+            with np.errstate(divide="ignore"):
+                effective = few_clusters * share * (1 - share) / self._variance(hits)
+            effective = float(np.clip(effective, fewest, len(hits)))
+        low = clopper_pearson_lower(share * effective, effective, _TAIL)
+        high = clopper_pearson_upper(share * effective, effective, _TAIL)
+        return Estimate(share, low.item(), high.item())
+
+    def mean(self, values: Array) -> Estimate:
+        """A t interval for a quantity that is never negative."""
+        mean = float(values.mean())
+        if not (self._freedom and np.isfinite(mean)):
+            return Estimate(mean, None, None)
+        width = float(-stdtrit(self._freedom, _TAIL) * np.sqrt(self._variance(values)))
+        return Estimate(mean, max(mean - width, 0.0), mean + width)
+
+    def _variance(self, values: Array) -> np.float64:
+        """Of the mean: clustered by episode, plus by image, less what both of them count."""
+        errors = (values - values.mean()) / len(values)
+        sums = [np.bincount(grouping, errors) for grouping in self._groupings]
+        by_episode, by_image, by_query = (
+            len(parts) / (len(parts) - 1) * np.square(parts).sum() for parts in (*sums, errors)
+        )
+        return max(by_episode + by_image - by_query, by_episode, by_image)

@@ -1,14 +1,18 @@
-"""From records to the figures of each bound."""
+"""From outcomes to the figures of each bound, with their intervals."""
 
-from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
-import torch
 
-from fewshot_cert.evaluation.estimates import Estimate, mean_estimate, share_estimate
-from fewshot_cert.evaluation.metrics import certificate_metrics, outcomes
+from fewshot_cert.evaluation.estimates import Clusters, Estimate
+from fewshot_cert.evaluation.metrics import (
+    AbstentionRate,
+    CertifiedAccuracy,
+    MeanCertifiedRadius,
+    MeanSamples,
+)
+from fewshot_cert.evaluation.outcomes import Outcome, Outcomes, by_bound
 from fewshot_cert.evaluation.protocol import Record
 
 
@@ -23,43 +27,36 @@ class Result:
     abstention_rate: Estimate
     samples: Estimate
 
+    @classmethod
+    def of(cls, outcomes: Outcomes, radii: Sequence[float]) -> "Result":
+        share, mean = outcomes.clusters.share, outcomes.clusters.mean
+        return cls(
+            outcomes.rule,
+            outcomes.bound,
+            len(outcomes.radius),
+            tuple(radii),
+            tuple(share(CertifiedAccuracy(radius).per_query(outcomes)) for radius in radii),
+            mean(MeanCertifiedRadius().per_query(outcomes)),
+            share(AbstentionRate().per_query(outcomes)),
+            mean(MeanSamples().per_query(outcomes)),
+        )
+
 
 def results(records: Sequence[Record], radii: Sequence[float]) -> list[Result]:
-    """One result for each bound, from records of episodes of one size."""
-    grouped: dict[tuple[str, str], dict[int, list[Record]]] = defaultdict(lambda: defaultdict(list))
-    for record in records:
-        grouped[record.certificate.rule, record.certificate.bound][record.episode].append(record)
-    return [
-        _result(rule, bound, list(episodes.values()), tuple(radii))
-        for (rule, bound), episodes in grouped.items()
-    ]
+    """One result for each bound."""
+    return [Result.of(outcomes, radii) for outcomes in by_bound(map(Outcome.of, records))]
 
 
 def plain_accuracy(records: Sequence[Record]) -> Estimate:
     """The accuracy of the same encoder and heads on the clean queries, without smoothing."""
-    hits: dict[int, list[bool]] = defaultdict(list)
+    once = [r for r in records if r.certificate.bound == records[0].certificate.bound]
+    clusters = Clusters([r.episode for r in once], [r.image for r in once])
+    return clusters.share(np.array([r.plain_prediction == r.label for r in once]))
+
+
+def seconds_an_image(records: Sequence[Record]) -> dict[str, dict[str, float]]:
+    """For each bound, what one certificate would take with draws of its own."""
+    times: dict[str, list[float]] = {}
     for record in records:
-        if record.certificate.bound == records[0].certificate.bound:
-            hits[record.episode].append(record.plain_prediction == record.label)
-    per_query = np.array(list(hits.values()))
-    return share_estimate(per_query.mean(axis=1), queries=per_query.size)
-
-
-def _result(
-    rule: str, bound: str, episodes: list[list[Record]], radii: tuple[float, ...]
-) -> Result:
-    metrics = certificate_metrics(radii)
-    each = [metrics(**outcomes(records)) for records in episodes]
-    values = {name: torch.stack([episode[name] for episode in each]).numpy() for name in each[0]}
-    queries = sum(map(len, episodes))
-    accuracies = values["certified_accuracy"].reshape(-1, len(radii))  # one radius gets squeezed
-    return Result(
-        rule,
-        bound,
-        queries,
-        radii,
-        tuple(share_estimate(v, queries=queries) for v in accuracies.T),
-        mean_estimate(values["mean_radius"]),
-        share_estimate(values["abstention_rate"], queries=queries),
-        mean_estimate(values["samples"]),
-    )
+        times.setdefault(record.certificate.bound, []).append(record.seconds)
+    return {b: {"mean": float(np.mean(t)), "deviation": float(np.std(t))} for b, t in times.items()}

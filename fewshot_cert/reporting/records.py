@@ -1,46 +1,53 @@
-"""The files that say what a run found."""
+"""The files that say what a run found: all that a report is built from."""
 
-import csv
-import json
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from fewshot_cert.atomic import replacing
+from fewshot_cert.errors import InputError
+from fewshot_cert.evaluation.outcomes import Outcome, Outcomes, by_bound
 from fewshot_cert.evaluation.protocol import Record
+from fewshot_cert.reporting.formats import CERTIFICATES, SUMMARY, read_json
+from fewshot_cert.reporting.spreadsheet import read_csv, write_csv
 
-FORMAT = 1
-_FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r", "'")
+
+@dataclass(frozen=True)
+class RunRecord:
+    name: str
+    summary: dict[str, Any]
+    outcomes: list[Outcomes]
 
 
 def write_certificates(path: Path, records: Sequence[Record], *, dataset: str) -> None:
-    rows = [_row(record) | {"dataset": _as_text(dataset)} for record in records]
-    with (
-        replacing(path) as scratch,
-        scratch.open("w", newline="", encoding="utf-8", errors="backslashreplace") as file,
-    ):
-        writer = csv.DictWriter(file, list(rows[0]))
-        writer.writeheader()
-        writer.writerows(rows)
+    rows = [certificate_row(record) | {"dataset": dataset} for record in records]
+    write_csv(path, [rows[0].keys(), *(row.values() for row in rows)])
 
 
-def write_summary(path: Path, summary: Mapping[str, Any]) -> None:
-    with replacing(path) as scratch:
-        scratch.write_text(json.dumps({"format": FORMAT, **summary}, indent=2) + "\n")
+def read_run(folder: Path, name: str) -> RunRecord:
+    summary = read_json(folder / SUMMARY)
+    try:
+        outcomes = by_bound(map(_outcome, read_csv(folder / CERTIFICATES)))
+        expected = [(result["bound"], result["queries"]) for result in summary["results"]]
+    except (ValueError, LookupError, TypeError) as error:
+        raise InputError(f"the records in '{folder}' are damaged: {error!r}") from error
+    if [(each.bound, len(each.radius)) for each in outcomes] != expected:
+        raise InputError(f"'{folder / CERTIFICATES}' doesn't have the rows that {SUMMARY} counts")
+    return RunRecord(name, summary, outcomes)
 
 
-def _row(record: Record) -> dict[str, object]:
+def certificate_row(record: Record) -> dict[str, object]:
     certificate = record.certificate
     return {
         "episode": record.episode,
-        "image": _as_text(record.image),
-        "label": _as_text(record.label),
+        "image": record.image,
+        "label": record.label,
         "rule": certificate.rule,
         "bound": certificate.bound,
-        "prediction": "" if certificate.label is None else _as_text(str(certificate.label)),
+        "prediction": certificate.label,
         "radius": certificate.radius,
         "samples": certificate.samples,
-        "plain_prediction": _as_text(str(record.plain_prediction)),
+        "plain_prediction": record.plain_prediction,
         "sigma": certificate.sigma,
         "alpha": certificate.alpha,
         "encoder_fingerprint": certificate.encoder_fingerprint,
@@ -48,6 +55,7 @@ def _row(record: Record) -> dict[str, object]:
     }
 
 
-def _as_text(text: str) -> str:
-    """Keeps a spreadsheet from running the text. Dropping one leading ' always gives it back."""
-    return f"'{text}" if text.startswith(_FORMULA_STARTS) else text
+def _outcome(row: dict[str, str]) -> Outcome:
+    query = (int(row["episode"]), row["image"], row["label"])
+    found = (row["prediction"] or None, float(row["radius"]), int(row["samples"]))
+    return Outcome(row["rule"], row["bound"], *query, *found)

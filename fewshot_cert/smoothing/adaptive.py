@@ -1,7 +1,10 @@
 """The adaptive loop: draw, read, and stop as soon as every question about an image is settled."""
 
+import time
+from collections import defaultdict
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
 
 from torch import Tensor
 
@@ -10,10 +13,16 @@ from fewshot_cert.smoothing.certificate import Certificate
 from fewshot_cert.smoothing.certifiers import Certifier
 from fewshot_cert.smoothing.goal import Goal
 from fewshot_cert.smoothing.margins import Draws, LinearHead
-from fewshot_cert.smoothing.sampler import Sampler
+from fewshot_cert.smoothing.sampler import WINDOW, NoisyEmbeddings, Sampler
 
-_LARGEST_STEP = 2048  # embeddings held at once
 _DRAWS_FOR_A_LABEL = 256  # even when no radius is in reach, a label is worth this many
+
+
+class Finding(NamedTuple):
+    winner: int | None
+    radius: float
+    samples: int
+    seconds: float  # that its draws and its statistics would take alone
 
 
 @dataclass(frozen=True)
@@ -25,36 +34,52 @@ class Question:
     goal: Goal
     plan: Plan
 
+    def certificate(self, finding: Finding, sampler: Sampler) -> Certificate:
+        return Certificate(
+            label=None if finding.winner is None else self.head.labels[finding.winner],
+            radius=finding.radius,
+            samples=finding.samples,
+            rule=self.certifier.rule,
+            bound=self.certifier.bound,
+            sigma=sampler.sigma,
+            alpha=self.goal.alpha,
+            encoder_fingerprint=sampler.encoder.fingerprint,
+            head_fingerprint=self.head.fingerprint,
+        )
+
 
 class _Inquiry:
     """A question, and what the draws have proved about it so far."""
 
-    def __init__(self, question: Question, draws: Draws, sigma: float) -> None:
-        self.question, self.draws, self.sigma = question, draws, sigma
+    def __init__(self, question: Question, sigma: float) -> None:
+        self.question, self.sigma = question, sigma
         self.winner: int | None = None
         self.radius = 0.0
         self.samples = 0
+        self.seconds = 0.0
         self._reads = iter(question.plan.reads)
         self.next_read: int | None = next(self._reads)  # None once settled
 
-    def read(self) -> None:
+    def read(self, draws: Draws) -> None:
+        began = time.perf_counter()
         certifier, plan = self.question.certifier, self.question.plan
-        self.samples = self.draws.count
+        self.samples = draws.count
         if self.winner is None:
-            self.winner = certifier.winner(self.draws, plan)
+            self.winner = certifier.winner(draws, plan)
         if self.winner is not None and plan.looks:
             # Every look has its own share of α, so the best of them may be kept.
-            radius = self.sigma * certifier.radius(self.draws, self.winner, plan)
+            radius = self.sigma * certifier.radius(draws, self.winner, plan)
             self.radius = max(self.radius, radius)
-        self.next_read = None if self._settled() else next(self._reads, None)
+        self.next_read = None if self._settled(draws) else next(self._reads, None)
+        self.seconds += time.perf_counter() - began
 
-    def _settled(self) -> bool:
+    def _settled(self, draws: Draws) -> bool:
         open_radii = [radius for radius in self.question.goal.radii if radius >= self.radius]
         if not open_radii or open_radii[0] == 0:
             return self.winner is not None and not any(open_radii)
         if self.winner is None and self.samples < _DRAWS_FOR_A_LABEL:
             return False
-        hoped = self.question.certifier.hoped_radius(self.draws, self.question.plan)
+        hoped = self.question.certifier.hoped_radius(draws, self.question.plan)
         return self.sigma * hoped < open_radii[0]
 
 
@@ -67,38 +92,56 @@ def answer(
     repeat: int = 0,
     advance: Callable[[float], object] = lambda share: None,
 ) -> list[Certificate]:
-    """One certificate for each question, all from the same draws.
-
-    Each is what it would be if asked alone. `advance` is told of progress, in shares of the image.
-    """
-    embeddings = sampler.noisy(image, seed=seed, repeat=repeat)
-    draws = {question.head: Draws(question.head) for question in questions}
-    inquiries = [_Inquiry(question, draws[question.head], sampler.sigma) for question in questions]
-    surely_needed = max(question.plan.reads[0] for question in questions)
-    count = 0
-    while pending := [(inquiry, inquiry.next_read) for inquiry in inquiries if inquiry.next_read]:
-        stop = min(count + _LARGEST_STEP, *(next_read for _, next_read in pending))
-        block = embeddings(count, stop)
-        for wanted in {inquiry.draws for inquiry, _ in pending}:
-            wanted.extend(block)
-        for inquiry, next_read in pending:
-            if next_read == stop:
-                inquiry.read()
-        advance(max(0, min(stop, surely_needed) - count) / surely_needed)
-        count = stop
-    return [_certificate(inquiry, sampler) for inquiry in inquiries]
-
-
-def _certificate(inquiry: _Inquiry, sampler: Sampler) -> Certificate:
-    question = inquiry.question
-    return Certificate(
-        label=None if inquiry.winner is None else question.head.labels[inquiry.winner],
-        radius=float(inquiry.radius),
-        samples=inquiry.samples,
-        rule=question.certifier.rule,
-        bound=question.certifier.bound,
-        sigma=sampler.sigma,
-        alpha=question.goal.alpha,
-        encoder_fingerprint=sampler.encoder.fingerprint,
-        head_fingerprint=question.head.fingerprint,
+    """One certificate for each question, all from the same draws."""
+    found = settle(
+        questions, sampler.noisy(image, seed=seed, repeat=repeat), sampler.sigma, advance
     )
+    return [q.certificate(f, sampler) for q, f in zip(questions, found, strict=True)]
+
+
+def settle(
+    questions: Sequence[Question],
+    embeddings: NoisyEmbeddings,
+    sigma: float,
+    advance: Callable[[float], object],
+) -> list[Finding]:
+    """What the draws prove about each question: to the last bit, what they would if it were alone.
+
+    `advance` is told of progress, in shares of the image.
+    """
+    inquiries = [_Inquiry(question, sigma) for question in questions]
+    alike: dict[tuple[LinearHead, tuple[int, ...]], list[_Inquiry]] = defaultdict(list)
+    for inquiry in inquiries:
+        alike[inquiry.question.head, inquiry.question.plan.reads].append(inquiry)
+    pending = [(Draws(head), group) for (head, _), group in alike.items()]
+    surely_needed = max(question.plan.reads[0] for question in questions)
+    start = 0
+    while pending:
+        pending = [
+            (draws, unsettled)
+            for draws, group in pending
+            if (unsettled := _follow(draws, group, embeddings, start + WINDOW))
+        ]
+        advance(min(max(surely_needed - start, 0), WINDOW) / surely_needed)
+        start += WINDOW
+    return [
+        Finding(
+            i.winner, float(i.radius), i.samples, i.seconds + i.samples * embeddings.seconds_a_draw
+        )
+        for i in inquiries
+    ]
+
+
+def _follow(
+    draws: Draws, group: list[_Inquiry], embeddings: NoisyEmbeddings, limit: int
+) -> list[_Inquiry]:
+    """Take inquiries that share a head and reads as far as `limit` draws. Gives the open ones."""
+    while group and draws.count < limit:
+        next_read = group[0].next_read
+        assert next_read is not None
+        draws.extend(embeddings(draws.count, min(next_read, limit)))
+        if draws.count == next_read:
+            for inquiry in group:
+                inquiry.read(draws)
+            group = [inquiry for inquiry in group if inquiry.next_read]
+    return group

@@ -1,9 +1,12 @@
 """Clean and noisy embeddings of images."""
 
-from collections.abc import Callable
+import time
+from itertools import pairwise
 
+import torch
 from torch import Tensor, nn
 
+from fewshot_cert.bounds.budget import FIRST_READ
 from fewshot_cert.encoders.fingerprint import fingerprint
 from fewshot_cert.encoders.inference import InferenceEncoder
 from fewshot_cert.errors import InputError
@@ -11,8 +14,7 @@ from fewshot_cert.smoothing.arguments import is_number
 from fewshot_cert.smoothing.images import unit_pixels
 from fewshot_cert.smoothing.noise import NoiseStream, derived_seed
 
-NoisyEmbeddings = Callable[[int, int], Tensor]
-"""(start, stop) → the embeddings f(x + ε) of those draws."""
+WINDOW = 2048  # embeddings held at once
 
 
 class Sampler:
@@ -30,19 +32,53 @@ class Sampler:
         batches = images.split(self.encoder.batch_size(images.shape[1:]))
         return self.encoder.embed(map(unit_pixels, batches))
 
-    def noisy(self, image: Tensor, *, seed: int, repeat: int = 0) -> NoisyEmbeddings:
+    def noisy(self, image: Tensor, *, seed: int, repeat: int = 0) -> "NoisyEmbeddings":
         """The draws for a query, keyed by its pixels. Each `repeat` gives independent ones."""
         image = unit_pixels(image).to(self.encoder.device)
         self.encoder.prepare(image, self.sigma)
         key = derived_seed(seed, "query", fingerprint([image]), repeat)
-        stream = NoiseStream(key, image.shape, image.device)
-        step = self.encoder.batch_size(image.shape)
+        return NoisyEmbeddings(self, image, NoiseStream(key, image.shape, image.device))
 
-        def embeddings(start: int, stop: int) -> Tensor:
-            batches = (
-                stream.add_to(image, self.sigma, first, min(first + step, stop))
-                for first in range(start, stop, step)
-            )
-            return self.encoder.embed(batches, spot_check=start == 0)
 
-        return embeddings
+class NoisyEmbeddings:
+    """The embeddings f(x + ε) of one image's draws, worked out as they are asked for.
+
+    Draws always go through the encoder in the same batches, so not even their rounding depends
+    on how they are asked for. Only the latest window is kept: read the windows in order.
+    """
+
+    def __init__(self, sampler: Sampler, image: Tensor, stream: NoiseStream) -> None:
+        self._sampler, self._image, self._stream = sampler, image, stream
+        self._batch_size = sampler.encoder.batch_size(image.shape)
+        self._rows = torch.empty(0)
+        self._first = self._end = 0  # of the draws in the rows
+        self._drawn, self._seconds = 0, 0.0
+
+    def __call__(self, start: int, stop: int) -> Tensor:
+        first = start - start % WINDOW
+        if stop > first + WINDOW:
+            return torch.cat([self(start, first + WINDOW), self(first + WINDOW, stop)])
+        if first != self._first:
+            self._first = self._end = first
+        if stop > self._end:
+            self._draw(stop)
+        return self._rows[start - first : stop - first]
+
+    @property
+    def seconds_a_draw(self) -> float:
+        return self._seconds / self._drawn
+
+    def _draw(self, stop: int) -> None:
+        began, edges = time.perf_counter(), [self._end]
+        while edges[-1] < stop:
+            # Batches start small, since many questions are settled by a few dozen draws.
+            size = min(self._batch_size, max(edges[-1], FIRST_READ))
+            edges.append(min(edges[-1] + size, self._first + WINDOW))
+        sigma, encoder = self._sampler.sigma, self._sampler.encoder
+        batches = (self._stream.add_to(self._image, sigma, *ends) for ends in pairwise(edges))
+        fresh = encoder.embed(batches, spot_check=self._end == 0)
+        if self._end == self._first:
+            self._rows = fresh.new_empty(WINDOW, fresh.shape[1])
+        self._rows[self._end - self._first : edges[-1] - self._first] = fresh
+        self._end, self._drawn = edges[-1], self._drawn + len(fresh)
+        self._seconds += time.perf_counter() - began

@@ -8,8 +8,11 @@ import torch
 from lightning import Callback, LightningModule, Trainer
 
 from fewshot_cert.data.episodes import Episodes
-from fewshot_cert.evaluation.protocol import Protocol, certify_episodes
-from fewshot_cert.evaluation.results import results
+from fewshot_cert.evaluation.certification import Sharing, certify_episodes
+from fewshot_cert.evaluation.metrics import certificate_metrics, logged_metrics
+from fewshot_cert.evaluation.outcomes import Outcome, by_bound
+from fewshot_cert.evaluation.protocol import Protocol
+from fewshot_cert.evaluation.ranks import ALONE, Ranks
 
 
 class CertificationCallback(Callback):
@@ -18,8 +21,8 @@ class CertificationCallback(Callback):
     It works on a copy of the module's `encoder` and has random streams of its own.
     """
 
-    def __init__(self, episodes: Episodes, protocol: Protocol) -> None:
-        self._episodes, self._protocol = episodes, protocol
+    def __init__(self, episodes: Episodes, protocol: Protocol, ranks: Ranks = ALONE) -> None:
+        self._episodes, self._protocol, self._ranks = episodes, protocol, ranks
         self.seconds = 0.0
 
     def on_train_batch_end(self, trainer: Trainer, *_: Any, **__: Any) -> None:
@@ -37,22 +40,13 @@ class CertificationCallback(Callback):
                 self._episodes,
                 self._protocol,
                 progress=trainer.progress_bar_callback is not None,
+                sharing=Sharing(self._ranks),
             )
-        found = results(records, self._protocol.radii)
-        for result in found:
-            estimates = (
-                *result.certified_accuracy,
-                result.mean_radius,
-                result.abstention_rate,
-                result.samples,
-            )
-            for name, estimate in zip(_names(self._protocol, result.bound), estimates, strict=True):
-                pl_module.log(name, estimate.value)
-        if self._protocol.goal.radii:
-            overall = fmean(e.value for result in found for e in result.certified_accuracy)
-        else:
-            overall = fmean(result.mean_radius.value for result in found)
-        pl_module.log(default_monitor(self._protocol), overall, prog_bar=True)
+        logged = logged_metrics("val", by_bound(map(Outcome.of, records)), self._protocol.radii)
+        pl_module.log_dict(logged, sync_dist=True)
+        monitor = default_monitor(self._protocol)
+        overall = fmean(v for name, v in logged.items() if monitor.removeprefix("val") in name)
+        pl_module.log(monitor, overall, prog_bar=True, sync_dist=True)
         self.seconds += time.perf_counter() - start
 
 
@@ -66,11 +60,6 @@ def default_monitor(protocol: Protocol) -> str:
 
 def monitorable(protocol: Protocol) -> list[str]:
     """The logged metrics by which a checkpoint can be chosen: those where more is better."""
-    each = [name for c in protocol.certifiers for name in _names(protocol, c.bound)[:-2]]
+    names = [name for name, m in certificate_metrics(protocol.radii).items() if m.higher_is_better]
+    each = [f"val/{c.bound}/{name}" for c in protocol.certifiers for name in names]
     return [default_monitor(protocol), *each]
-
-
-def _names(protocol: Protocol, bound: str) -> list[str]:
-    accuracies = [f"certified_accuracy@{radius:g}" for radius in protocol.radii]
-    names = (*accuracies, "mean_radius", "abstention_rate", "samples")
-    return [f"val/{bound}/{name}" for name in names]

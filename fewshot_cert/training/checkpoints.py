@@ -1,26 +1,55 @@
-"""Keeping a run's best and last checkpoints."""
+"""Keeping a run's best and last checkpoints, so that it can be killed at any moment."""
 
+import io
+import signal
 from pathlib import Path
+from typing import Any
 
-from lightning import Trainer
-from lightning.pytorch.callbacks import ModelCheckpoint
-from torch import Tensor
+import torch
+from lightning import LightningModule, Trainer
+from lightning.pytorch.callbacks import Checkpoint
+from lightning.pytorch.plugins.io import TorchCheckpointIO
+
+from fewshot_cert.atomic import write_bytes
+
+BEST, LAST = "best.ckpt", "last.ckpt"
 
 
-class Keeper(ModelCheckpoint):
-    """Keeps `name`.ckpt: the model at the highest `monitor` or, without one, the latest."""
+class WholeCheckpoints(TorchCheckpointIO):
+    """Lightning's own writer goes by way of the temporary folder, which may be another disk."""
 
-    def __init__(self, folder: Path, name: str, monitor: str | None = None) -> None:
-        super().__init__(
-            folder,
-            name,
-            monitor,
-            mode="max",
-            enable_version_counter=False,
-            save_on_train_epoch_end=False,
-        )
+    def save_checkpoint(self, checkpoint: Any, path: Any, storage_options: Any = None) -> None:
+        content = io.BytesIO()
+        torch.save(checkpoint, content)
+        write_bytes(Path(path), content.getvalue())
 
-    def check_monitor_top_k(self, trainer: Trainer, current: Tensor | None = None) -> bool:
+
+class Keeper(Checkpoint):
+    """Keeps the model with the highest `monitor`, and the state at the end of the last epoch."""
+
+    def __init__(self, folder: Path, monitor: str) -> None:
+        self._folder, self.monitor = folder, monitor
+        self.best_score: float | None = None
+        self._on_termination = signal.getsignal(signal.SIGTERM)
+
+    def on_train_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        # Lightning's handler would end an epoch early and exit as if all had gone well.
+        signal.signal(signal.SIGTERM, self._on_termination)
+
+    def on_validation_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        if trainer.sanity_checking:
+            return
+        score = trainer.callback_metrics[self.monitor].item()
         # A small validation budget saturates on easy data. Then the longer-trained model wins.
-        tied = current is not None and bool(current == self.best_model_score)
-        return tied or super().check_monitor_top_k(trainer, current)
+        if trainer.strategy.broadcast(self.best_score is None or score >= self.best_score):
+            self.best_score = score
+            trainer.save_checkpoint(self._folder / BEST, weights_only=False)
+
+    def on_train_epoch_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        trainer.save_checkpoint(self._folder / LAST, weights_only=False)
+
+    def state_dict(self) -> dict[str, Any]:
+        return {"best_score": self.best_score}
+
+    def load_state_dict(self, state_dict: dict[str, Any]) -> None:
+        self.best_score = state_dict["best_score"]

@@ -27,10 +27,10 @@ class _Batches(Dataset[EpisodeBatch]):
 
 
 class _FreshNumbers(Sampler[int]):
-    """Each epoch goes on where the last one ended."""
+    """Each epoch goes on where the last one ended, and the ranks take turns."""
 
-    def __init__(self, per_epoch: int) -> None:
-        self._per_epoch = per_epoch
+    def __init__(self, per_epoch: int, rank: int, ranks: int) -> None:
+        self._per_epoch, self._rank, self._ranks = per_epoch, rank, ranks
         self._first = 0
 
     def set_epoch(self, epoch: int) -> None:
@@ -40,7 +40,8 @@ class _FreshNumbers(Sampler[int]):
         return self._per_epoch
 
     def __iter__(self) -> Iterator[int]:
-        return iter(range(self._first, self._first + self._per_epoch))
+        steps = range(self._first, self._first + self._per_epoch)
+        return (step * self._ranks + self._rank for step in steps)
 
 
 class EpisodeDataModule(LightningDataModule):
@@ -54,7 +55,12 @@ class EpisodeDataModule(LightningDataModule):
         self._train_episodes, self._val_episodes = train_episodes, val_episodes
 
     def train_dataloader(self) -> DataLoader[EpisodeBatch]:
-        return _loader(self._train, _FreshNumbers(self._train_episodes))
+        assert self.trainer
+        place = (self.trainer.global_rank, self.trainer.world_size)
+        numbers = _FreshNumbers(self._train_episodes, *place)
+        # A resumed run starts reading before Lightning sets the epoch.
+        numbers.set_epoch(self.trainer.current_epoch)
+        return _loader(self._train, numbers)
 
     def val_dataloader(self) -> DataLoader[EpisodeBatch]:
         return _loader(self._val, range(self._val_episodes))

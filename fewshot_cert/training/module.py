@@ -47,6 +47,8 @@ class FewShotModule(LightningModule):
         )
 
     def training_step(self, batch: EpisodeBatch, batch_index: int) -> Tensor:
+        # For layers such as dropout, so that a resumed run repeats an unbroken one.
+        torch.manual_seed(derived_seed(self.recipe.seed, "layers", batch.number))
         return self._step("train", batch, self.add_noise(_pixels(batch), batch.number))
 
     def validation_step(self, batch: EpisodeBatch, batch_index: int) -> None:

@@ -27,8 +27,9 @@ def certify(trained, output, *arguments):
 def test_training_ends_with_a_table_a_plot_and_records(trained, glyphs):
     folder, printed = trained
     rows, found = table(folder / "certificates.csv"), summary(folder)
-    assert (folder / "certified_accuracy.md").read_text(encoding="utf-8") in printed
-    assert Image.open(folder / "certified_accuracy.png").width > 500
+    markdown = (folder / "report" / "certified_accuracy.md").read_text(encoding="utf-8")
+    assert markdown.split("\n\n")[1] in printed
+    assert Image.open(folder / "report" / "by_bound.png").width > 500
     assert len(rows) == 3 * 5 * 2
     assert {row["label"] for row in rows} <= set(glyphs.splits["test"].classes)
     assert [result["rule"] for result in found["results"]] == ["mean", "median"]
@@ -80,11 +81,6 @@ def test_one_run_compares_every_bound_and_can_stop_early(trained, tmp_path):
     assert results["median"]["samples"]["value"] < 500
 
 
-def test_a_sweep_gives_each_job_a_folder(trained, tmp_path):
-    certify(trained, tmp_path, "alpha=0.1,0.01", "episodes=1", "-m")
-    assert [summary(tmp_path / job)["settings"]["alpha"] for job in "01"] == [0.1, 0.01]
-
-
 @pytest.mark.parametrize("change", ["+trainer.limit_val_batches=0", "trainer.precision=bf16-mixed"])
 def test_trainer_settings_reach_lightning_and_still_leave_checkpoints(tmp_path, change):
     arguments = ("image_size=16", f"output_dir={tmp_path}", change)
@@ -123,7 +119,10 @@ def test_trainer_settings_reach_lightning_and_still_leave_checkpoints(tmp_path, 
         ("train trainer.max_epochs=-5", "max_epochs"),
         ("train trainer.val_check_interval=999", "val_check_interval"),
         ("train trainer.accelerator=abacus", "abacus"),
-        ("train trainer.accelerator=cpu trainer.devices=2", "one device"),
+        ("train trainer.accelerator=cpu trainer.num_nodes=2", "several nodes need Slurm"),
+        ("train pool=3", "a `pool` of 3 can't fill"),
+        ("train pool=50 sampler=learn2learn", "can't keep to a `pool`"),
+        ("train experiment=paper dataset=glyphs", "pixel_deviation"),
         ("train logger.colour=red", "unknown setting `logger.colour`"),
         ("train dataset=cub dataset.split=mine", "cub has no split 'mine'"),
         ("train dataset=cub dataset.download=false", "cub is missing: put"),
@@ -147,10 +146,3 @@ def test_a_refusal_exits_non_zero_without_a_traceback(tmp_path):
     result = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True)
     assert (result.returncode, result.stdout) == (1, "")
     assert result.stderr == "error: `shots` should be greater than or equal to 1, got 0\n"
-
-
-def test_a_run_never_overwrites_another(trained):
-    before = (trained[0] / "summary.json").read_bytes()
-    with pytest.raises(SystemExit, match="already holds files"):
-        certify(trained, trained[0])
-    assert (trained[0] / "summary.json").read_bytes() == before

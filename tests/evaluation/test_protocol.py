@@ -1,15 +1,17 @@
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 
 import pytest
 
-from fewshot_cert import SmoothedClassifier
+from fewshot_cert import SmoothedClassifier, load_encoder
 from fewshot_cert.data.episodes import Episodes
-from fewshot_cert.evaluation.protocol import Protocol, certify_episodes
+from fewshot_cert.evaluation.certification import Sharing, certify_episodes
+from fewshot_cert.evaluation.journal import Journal
+from fewshot_cert.evaluation.protocol import Protocol
 from fewshot_cert.smoothing.certifiers import CERTIFIERS
 from fewshot_cert.smoothing.goal import Goal
-from fewshot_cert.smoothing.heads import ridge
-from fewshot_cert.smoothing.sampler import Sampler
-from tests.toys import centred
+from fewshot_cert.smoothing.heads import prototype, ridge
+from tests.toys import Function, centred
 
 BOUNDS = (CERTIFIERS["quantile"], CERTIFIERS["median"])
 PROTOCOL = Protocol(6, ridge, BOUNDS, Goal(0.01, 50), sigma=0.25, seed=4)
@@ -37,9 +39,7 @@ def test_records_are_what_the_classifier_gives_on_each_episode(episodes):
         assert [r.label for r in found[::5]] == list(episode.labels)
 
 
-def test_an_image_is_sampled_once_for_all_its_bounds_and_episodes(episodes, monkeypatch):
-    streams, noisy = [], Sampler.noisy
-    monkeypatch.setattr(Sampler, "noisy", lambda *a, **k: streams.append(a) or noisy(*a, **k))
+def test_an_image_is_sampled_once_for_all_its_bounds_and_episodes(episodes, streams):
     records = certify_episodes(centred(), episodes, PROTOCOL)
     assert len(streams) == len({r.image for r in records}) < len(records) / 2
 
@@ -47,3 +47,51 @@ def test_an_image_is_sampled_once_for_all_its_bounds_and_episodes(episodes, monk
 def test_a_radius_that_no_episode_could_reach_is_refused(episodes):
     with pytest.raises(ValueError, match="out of reach"):
         certify_episodes(centred(), episodes, replace(PROTOCOL, goal=Goal(radii=(0.85,))))
+
+
+def jobs(glyphs):
+    def episodes(shots):
+        return Episodes(glyphs.splits["val"], ways=4, shots=shots, queries=1, seed=4)
+
+    few = replace(PROTOCOL, episodes=2)
+    return [
+        (episodes(2), few),
+        (episodes(1), replace(few, goal=Goal(0.1, 77), head=prototype)),
+        (episodes(2), replace(few, goal=Goal(0.001, radii=(0.1,), max_samples=300))),
+        (episodes(3), replace(few, goal=Goal(0.01, 2100, (), 2100), episodes=1)),
+    ]
+
+
+def test_jobs_share_one_pass_and_get_to_the_last_bit_what_they_would_alone(
+    glyphs, checkpoint, streams, tmp_path
+):
+    encoder, each = load_encoder(checkpoint), jobs(glyphs)
+    sharing = Sharing(journal=Journal(tmp_path), companions=each)
+    shared = [certify_episodes(encoder, *job, sharing=sharing) for job in each]
+    assert len(streams) == len({record.image for record in shared[0]})
+    assert shared == [certify_episodes(encoder, *job) for job in each]
+
+
+def test_jobs_that_run_at_once_split_the_images(glyphs, streams, tmp_path):
+    each = jobs(glyphs)
+    sharing = Sharing(journal=Journal(tmp_path), companions=each)
+    with ThreadPoolExecutor(4) as threads:
+        shared = list(threads.map(lambda j: certify_episodes(centred(), *j, sharing=sharing), each))
+    assert len(streams) == len({record.image for record in shared[0]})
+    assert shared == [certify_episodes(centred(), *job) for job in each]
+
+
+@pytest.mark.parametrize("change", ["sigma", "seed", "encoder", "damage"])
+def test_the_journal_never_answers_another_question(glyphs, tmp_path, change):
+    (episodes, protocol), encoder = jobs(glyphs)[0], centred()
+    sharing = Sharing(journal=Journal(tmp_path))
+    certify_episodes(encoder, episodes, protocol, sharing=sharing)
+    if change == "encoder":  # the same names and weights, and other code
+        encoder = Function(lambda images: images.flatten(1) - 0.3)
+    elif change == "damage":
+        for entry in tmp_path.iterdir():
+            entry.write_bytes(entry.read_bytes()[:20])
+    else:
+        protocol = replace(protocol, **{change: 1})
+    found = certify_episodes(encoder, episodes, protocol, sharing=sharing)
+    assert found == certify_episodes(encoder, episodes, protocol)

@@ -1,3 +1,5 @@
+from types import SimpleNamespace
+
 import pytest
 import torch
 from lightning import Callback, Trainer
@@ -110,3 +112,12 @@ def test_the_callback_runs_when_max_steps_cuts_an_epoch_short_and_can_stop_early
     logged = fit(glyphs, module(), [certification], steps=50, max_steps=2)
     assert "val/median/certified_accuracy@0.1" in logged
     assert logged["val/median/samples"] < 300
+
+
+def test_ranks_train_on_different_episodes(glyphs):
+    def numbers(rank):
+        data = EpisodeDataModule(*[episodes(glyphs, "train")] * 2, train_episodes=3, val_episodes=1)
+        data.trainer = SimpleNamespace(global_rank=rank, world_size=2, current_epoch=1)
+        return [batch.number for batch in data.train_dataloader()]
+
+    assert (numbers(0), numbers(1)) == ([6, 8, 10], [7, 9, 11])

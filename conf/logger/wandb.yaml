@@ -1,0 +1,4 @@
+# Online if you are logged in, otherwise offline.
+name: wandb
+project: fewshot_cert
+entity: null # null: your default one

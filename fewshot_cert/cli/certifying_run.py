@@ -1,0 +1,32 @@
+"""One run that certifies a checkpoint on the test classes."""
+
+from collections.abc import Sequence
+
+from fewshot_cert.cli.benchmark_run import BenchmarkRun
+from fewshot_cert.cli.job import Job
+from fewshot_cert.cli.run import Run
+from fewshot_cert.cli.settings import CertifySettings
+from fewshot_cert.encoders.checkpoint import Checkpoint
+from fewshot_cert.encoders.fingerprint import encoder_fingerprint
+from fewshot_cert.encoders.resized import Resized
+from fewshot_cert.evaluation.ranks import Ranks
+
+
+def certify(
+    job: Job,
+    settings: CertifySettings,
+    companions: Sequence[CertifySettings],
+    checkpoint: Checkpoint,
+    ranks: Ranks,
+) -> None:
+    encoder, size = checkpoint.encoder, checkpoint.architecture["image_size"]
+    if settings.image_size != size:
+        shape = (settings.dataset.channels, size, size)
+        encoder = Resized(encoder, shape, image_size=settings.image_size)
+    same_data = settings.dataset.name == checkpoint.settings["dataset"]["name"]
+    benchmark = BenchmarkRun(settings, checkpoint.settings["classes"] if same_data else {})
+    inputs = {"data": benchmark.data_digest, "checkpoint": encoder_fingerprint(encoder)}
+    run = Run(job, settings, ranks, inputs)
+    with run.opened() as unfinished:
+        if unfinished:
+            benchmark.finish(run, encoder, companions, training_data=checkpoint.settings["data"])

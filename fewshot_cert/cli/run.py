@@ -1,0 +1,91 @@
+"""A run in progress: where it writes, logs and keeps its finished work."""
+
+import sys
+from collections.abc import Iterator, Mapping
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
+from typing import Any
+
+from fewshot_cert.cli.job import Job, is_incidental
+from fewshot_cert.cli.provenance import provenance
+from fewshot_cert.cli.run_folder import PROGRESS, RunFolder
+from fewshot_cert.cli.settings import RunSettings
+from fewshot_cert.cli.sweep import SHARED
+from fewshot_cert.encoders.fingerprint import fingerprint
+from fewshot_cert.errors import InputError
+from fewshot_cert.evaluation.journal import Journal
+from fewshot_cert.evaluation.ranks import Ranks
+from fewshot_cert.reporting.formats import flattened
+from fewshot_cert.reporting.metrics_log import MetricsLog
+from fewshot_cert.reporting.tracking import Destination, Tracker
+
+
+class Run:
+    """Every rank has one, with the first rank's folder. Only the first rank logs."""
+
+    def __init__(
+        self, job: Job, settings: RunSettings, ranks: Ranks, inputs: Mapping[str, str]
+    ) -> None:
+        self.ranks = ranks
+        self.identity = identity(settings) | dict(inputs)
+        self.facts = {"settings": settings.recorded(), **provenance(ranks.device)}
+        each = ranks.gather((self.identity, job.output, job.sweep))
+        if any(other != self.identity for other, *_ in each):
+            raise InputError("the ranks were started with different settings or data")
+        _, self.folder, self._sweep = each[0]
+        shared = self._sweep if settings.cache else None
+        self.journal_folder = shared / SHARED if shared else self.folder / PROGRESS
+        self.journal = Journal(self.journal_folder)
+        self._logger = settings.logger
+        self._metrics: MetricsLog | None = None
+        self.tracker = Tracker(None, self.folder, {})
+
+    @contextmanager
+    def opened(self) -> Iterator[bool]:
+        """Whether there is work left. The run is finished if the block ends well."""
+        with ExitStack() as closing:
+            yield self.ranks.on_first(lambda: closing.enter_context(self._holding_the_folder()))
+
+    def log(self, metrics: Mapping[str, float], step: int | None = None) -> None:
+        """Without a step, the metrics join the latest."""
+        if self._metrics:
+            step = max(self._metrics.rows, default=0) if step is None else step
+            self._metrics.add(metrics, step)
+            self.tracker.log(metrics, step)
+
+    @contextmanager
+    def _holding_the_folder(self) -> Iterator[bool]:
+        folder = RunFolder(self.folder, self.identity, self.facts)
+        unfinished, failed = not folder.record["finished"], True
+        try:
+            if not unfinished:
+                print(f"The run in {self.folder} has already finished.")
+            elif not folder.is_new:
+                print(f"Resuming the run in {self.folder}", file=sys.stderr)
+            self._metrics = MetricsLog(self.folder)
+            self.tracker = Tracker(self._destination(folder), self.folder, self.facts["settings"])
+            yield unfinished
+            failed = False
+        except InputError:
+            folder.give_up_if_untouched()
+            raise
+        finally:
+            self.tracker.finish(failed=failed)
+            if unfinished and not failed:
+                folder.mark_finished()
+            folder.release()
+
+    def _destination(self, folder: RunFolder) -> Destination | None:
+        if self._logger.name != "wandb":
+            return None
+        sweep, place = self._sweep, self.folder
+        group = f"{sweep.name}-{fingerprint([str(sweep)])[:4]}" if sweep else None
+        name = str(Path(sweep.name, place.name)) if sweep else place.name
+        return Destination(
+            self._logger.project, self._logger.entity, group, name, folder.record["id"]
+        )
+
+
+def identity(settings: RunSettings) -> dict[str, Any]:
+    """The settings that decide a result."""
+    return {k: v for k, v in flattened(settings.recorded()).items() if not is_incidental(k)}

@@ -1,0 +1,99 @@
+"""A sweep's top folder: what its jobs share, which of them failed, and its report."""
+
+import shutil
+import sys
+import traceback
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from itertools import product
+from pathlib import Path
+from typing import Any
+
+from hydra.core.override_parser.overrides_parser import OverridesParser
+from hydra.experimental.callback import Callback
+from omegaconf import DictConfig, OmegaConf
+
+from fewshot_cert.atomic import visible_files, write_text
+from fewshot_cert.cli.job import is_incidental
+from fewshot_cert.cli.messages import EXPECTED, errors_in_one_line, one_line
+from fewshot_cert.errors import InputError
+from fewshot_cert.reporting.formats import SUMMARY, read_json, write_json
+
+# The draws of an image don't depend on these.
+_SHARING_DRAWS = ("alpha", "n", "shots", "head", "certifier", "radius", "max_samples", "episodes")
+SHARED, FAILED = ".shared", "failed"
+
+
+class SweepFolder:
+    def __init__(self, path: Path) -> None:
+        self.path = path.resolve()
+        self.shared = self.path / SHARED
+        self._record, self._failed = self.path / "sweep.json", self.path / FAILED
+
+    def claim(self, arguments: list[str]) -> None:
+        """Take a new or empty folder, or one that this same sweep has begun."""
+        overrides = OverridesParser.create().parse_overrides(arguments)
+        deciding = sorted(str(o.input_line) for o in overrides if not is_incidental(o.key_or_group))
+        values = {
+            o.key_or_group: list(o.sweep_string_iterator())
+            for o in overrides
+            if o.key_or_group in _SHARING_DRAWS and o.is_discrete_sweep()
+        }
+        self.path.mkdir(parents=True, exist_ok=True)
+        if not visible_files(self.path):
+            write_json(self._record, {"overrides": deciding, "sharing_draws": values})
+        elif not self._record.exists() or read_json(self._record)["overrides"] != deciding:
+            raise InputError(
+                f"'{self.path}' already holds files of something else: choose another `output_dir`"
+            )
+
+    def variations(self) -> list[DictConfig]:
+        """What turns a job's config into that of each job that may share its draws."""
+        values = read_json(self._record)["sharing_draws"]
+        choices = ([f"{key}={value}" for value in values[key]] for key in values)
+        return [OmegaConf.from_dotlist(list(chosen)) for chosen in product(*choices)]
+
+    @contextmanager
+    def surviving(self, number: int, overrides: str) -> Iterator[None]:
+        """Record a job's failure, so that the others go on."""
+        note = self._failed / f"{number}.txt"
+        note.unlink(missing_ok=True)
+        print(f"\nJob {number}: {overrides}", file=sys.stderr)
+        try:
+            yield
+        except Exception as error:
+            if not isinstance(error, EXPECTED):
+                traceback.print_exc()
+            message = f"Job {number} ({overrides}) failed: {one_line(error)}"
+            print(message, file=sys.stderr)
+            self._failed.mkdir(exist_ok=True)
+            write_text(note, message)
+
+    def close(self) -> None:
+        from fewshot_cert.cli.report import failures, report_on  # only now is matplotlib needed
+
+        if any(self.path.rglob(SUMMARY)):
+            report_on([self.path], self.path)
+        if failed := failures(self.path):
+            raise InputError(
+                f"{len(failed)} of the jobs failed; with output_dir={self.path} the same command "
+                f"runs just those. {failed[0]}"
+            )
+        shutil.rmtree(self.shared, ignore_errors=True)
+        with suppress(OSError):
+            self._failed.rmdir()
+
+
+class SweepCallback(Callback):
+    """Hydra would turn an error here into a warning, so each one exits."""
+
+    @errors_in_one_line()
+    def on_multirun_start(self, config: DictConfig, **kwargs: Any) -> None:
+        listed = config.hydra.sweeper.get("params") or {}
+        typed: Any = OmegaConf.to_container(config.hydra.overrides.task, resolve=False)
+        arguments = [*(f"{k}={v}" for k, v in listed.items()), *typed]
+        SweepFolder(Path(config.hydra.sweep.dir)).claim(arguments)
+
+    @errors_in_one_line()
+    def on_multirun_end(self, config: DictConfig, **kwargs: Any) -> None:
+        SweepFolder(Path(config.hydra.sweep.dir)).close()

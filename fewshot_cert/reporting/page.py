@@ -1,0 +1,47 @@
+"""Exhibits as one self-contained page, and as files for a paper."""
+
+import base64
+import io
+from collections.abc import Sequence
+from importlib.resources import files
+from pathlib import Path
+
+import matplotlib
+from jinja2 import Environment, StrictUndefined
+
+from fewshot_cert.atomic import write_bytes, write_text
+from fewshot_cert.reporting.exhibits import Chart, Exhibit, Table
+from fewshot_cert.reporting.spreadsheet import write_csv
+from fewshot_cert.reporting.table_formats import latex, markdown
+
+PAGE, FILES = "report.html", "report"
+_DOTS_AN_INCH = 150
+
+
+def write_page(folder: Path, title: str, lines: Sequence[str], exhibits: Sequence[Exhibit]) -> None:
+    """Write the page and, in a folder beside it, each exhibit in every format."""
+    (folder / FILES).mkdir(parents=True, exist_ok=True)
+    pictures = {}
+    for exhibit in exhibits:
+        stem = folder / FILES / exhibit.name
+        if isinstance(exhibit, Table):
+            write_csv(stem.with_suffix(".csv"), [exhibit.header, *exhibit.rows])
+            write_text(stem.with_suffix(".md"), markdown(exhibit))
+            write_text(stem.with_suffix(".tex"), latex(exhibit))
+        else:
+            png = rendered(exhibit, "png")
+            write_bytes(stem.with_suffix(".png"), png)
+            write_bytes(stem.with_suffix(".pdf"), rendered(exhibit, "pdf"))
+            pictures[exhibit.name] = base64.b64encode(png).decode()
+    source = files(__package__).joinpath("page.html").read_text(encoding="utf-8")
+    template = Environment(autoescape=True, undefined=StrictUndefined).from_string(source)
+    page = template.render(title=title, lines=lines, exhibits=exhibits, pictures=pictures)
+    write_text(folder / PAGE, page)
+
+
+def rendered(chart: Chart, file_format: str) -> bytes:
+    content = io.BytesIO()
+    with matplotlib.rc_context({"pdf.fonttype": 42}):  # publishers refuse Type 3 fonts
+        chart.figure.savefig(content, format=file_format, dpi=_DOTS_AN_INCH)
+    chart.figure.set_layout_engine("none")  # it is laid out now, and that is half of the work
+    return content.getvalue()

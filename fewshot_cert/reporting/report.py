@@ -1,0 +1,92 @@
+"""The report on one run or many, from their records alone."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+from fewshot_cert.evaluation.estimates import Estimate
+from fewshot_cert.reporting.charts import accuracy_charts, sample_charts
+from fewshot_cert.reporting.exhibits import Exhibit, Table
+from fewshot_cert.reporting.formats import flattened
+from fewshot_cert.reporting.page import write_page
+from fewshot_cert.reporting.records import RunRecord
+from fewshot_cert.reporting.series import Comparison
+from fewshot_cert.reporting.table_formats import plain_text, printable
+from fewshot_cert.reporting.tables import (
+    abstention_table,
+    class_table,
+    formatted,
+    results_table,
+    sweep_table,
+    time_table,
+)
+
+
+class Report:
+    """`remarks` say what it lacks, such as a job that failed."""
+
+    def __init__(self, runs: Sequence[RunRecord], remarks: Sequence[str] = ()) -> None:
+        self._runs, self.comparison = runs, Comparison(runs)
+        series = self.comparison.series
+        self.title = ", ".join(dict.fromkeys(one.cell("data") for one in series))
+        if len(runs) == 1:
+            self._lines = [*_description(self.comparison), *remarks]
+            self._table = results_table(
+                [s.result for s in series], stopped_early=series[0].stopped_early
+            )
+        else:
+            shared = ("image_size", "ways", "shots", "sigma", "alpha", "n", "episodes", "queries")
+            common = series[0].named(key for key in shared if key not in self.comparison.keys)
+            self._lines = [f"{len(runs)} runs on test classes: {common}", *remarks]
+            self._table = sweep_table(self.comparison)
+
+    def __str__(self) -> str:
+        head = "\n".join(map(printable, [self.title, *self._lines]))
+        return f"{head}\n\n{plain_text(self._table)}\n\n95% intervals are in brackets."
+
+    def write(self, folder: Path) -> None:
+        write_page(folder, self.title, self._lines, self._exhibits())
+
+    def _exhibits(self) -> list[Exhibit]:
+        comparison = self.comparison
+        return [
+            self._table,
+            *(
+                chart
+                for key in ("sigma", "n", "bound")
+                for chart in accuracy_charts(comparison, key)
+            ),
+            time_table(comparison),
+            abstention_table(comparison),
+            *sample_charts(comparison),
+            *([class_table(comparison.series)] if len(self._runs) == 1 else []),
+            _settings_table(self._runs),
+        ]
+
+
+def _description(comparison: Comparison) -> list[str]:
+    series = comparison.series[0]
+    settings, side = series.settings, series.settings["image_size"]
+    budget = "stopping once each radius is settled" if series.stopped_early else series.named(["n"])
+    plain = formatted(Estimate(**series.run.summary["plain_accuracy"]))
+    pool = (
+        f", from a pool of {series.outcomes.clusters.images:,} images" if settings["pool"] else ""
+    )
+    return [
+        f"Test classes, {side}×{side}, {settings['ways']}-way {settings['shots']}-shot, "
+        f"{series.named(['sigma', 'alpha'])}, {budget}",
+        f"{series.result.queries:,} queries in {settings['episodes']:,} episodes{pool}",
+        f"Without noise, and so without a guarantee: {plain} % correct",
+    ]
+
+
+def _settings_table(runs: Sequence[RunRecord]) -> Table:
+    each = [
+        flattened(run.summary["settings"] | {k: run.summary[k] for k in ("commit", "versions")})
+        for run in runs
+    ]
+    rows = [
+        [key, "; ".join(dict.fromkeys(str(settings[key]) for settings in each if key in settings))]
+        for key in dict.fromkeys(key for settings in each for key in settings)
+        if key != "output_dir"
+    ]
+    return Table("settings", "Settings", "Every value that was used.", ["key", "value"], rows)

@@ -1,0 +1,130 @@
+"""A run on Weights & Biases. It never prompts, waits only so long, and never fails the work."""
+
+import os
+import sys
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from types import ModuleType
+from typing import Any
+
+from fewshot_cert.evaluation.metrics import CertifiedAccuracy
+from fewshot_cert.evaluation.protocol import Record
+from fewshot_cert.reporting.charts import curve_radii
+from fewshot_cert.reporting.records import certificate_row
+from fewshot_cert.reporting.series import Series
+
+STEP, RADIUS = "step", "radius"  # the two x-axes
+_MOST_ROWS = 10_000  # of the table of certificates, since W&B is slow to take them
+_CURVE_POINTS = 50
+_BY_CHOICE = "it is set to be"
+_SETTINGS: dict[str, Any] = {
+    "init_timeout": 20,
+    "finish_timeout": 60,
+    "silent": True,
+    # Only what is logged here leaves the machine.
+    "console": "off",
+    "save_code": False,
+    "disable_git": True,
+    "x_disable_meta": True,
+    "x_disable_stats": True,
+    "x_disable_machine_info": True,
+    "x_save_requirements": False,
+}
+
+
+@dataclass(frozen=True)
+class Destination:
+    project: str
+    entity: str | None
+    group: str | None
+    name: str
+    id: str  # a resumed run keeps it
+
+
+def import_wandb() -> ModuleType:
+    os.environ.setdefault("WANDB_ERROR_REPORTING", "false")
+    os.environ.setdefault("WANDB_SILENT", "true")
+    import wandb
+
+    return wandb
+
+
+def reason_to_stay_offline() -> str | None:
+    wandb = import_wandb()
+    if wandb.setup().settings.mode in ("offline", "dryrun", "disabled"):
+        return _BY_CHOICE
+    return None if wandb.login(prompt=False, verify=False) else "you are not logged in"
+
+
+class Tracker:
+    """Without a destination, or once W&B has failed, it does nothing."""
+
+    def __init__(
+        self, destination: Destination | None, folder: Path, config: Mapping[str, Any]
+    ) -> None:
+        self._destination, self._folder, self._config = destination, folder, dict(config)
+        self._run: Any = None
+
+    def start(self) -> None:
+        if self._destination:
+            with self._harmless():
+                self._open(vars(self._destination))
+            self._destination = None
+
+    def log(self, metrics: Mapping[str, float], step: int) -> None:
+        self.start()
+        if self._run:
+            with self._harmless():
+                self._run.log({**metrics, STEP: step})
+
+    def log_certificates(self, run: Sequence[Series], records: Sequence[Record]) -> None:
+        """The certified-accuracy curves, the certificates, and the histograms of their samples."""
+        if not self._run:
+            return
+        with self._harmless():
+            wandb, each = import_wandb(), [series.outcomes for series in run]
+            early = run[0].stopped_early
+            for radius in run[0].result.radii if early else curve_radii(list(run), _CURVE_POINTS):
+                hits = CertifiedAccuracy(radius).per_query
+                self._run.log({RADIUS: radius} | {f"curve/{o.bound}": hits(o).mean() for o in each})
+            rows = [certificate_row(record) for record in records[:_MOST_ROWS]]
+            table = wandb.Table(list(rows[0]), [list(row.values()) for row in rows])
+            samples = {f"samples/{o.bound}": wandb.Histogram(o.samples) for o in each}
+            self._run.log({"certificates": table} | samples)
+
+    def finish(self, *, failed: bool) -> None:
+        run, self._run = self._run, None
+        if run:
+            with self._harmless():
+                run.finish(exit_code=int(failed))
+
+    def _open(self, destination: dict[str, Any]) -> None:
+        wandb = import_wandb()
+
+        def init(**mode: str) -> Any:
+            options = {"dir": self._folder, "config": self._config, "reinit": "create_new"}
+            return wandb.init(**destination, **options, **mode, settings=_SETTINGS)
+
+        try:
+            if not (reason := reason_to_stay_offline()):
+                self._run = init(resume="allow")
+        except Exception as error:
+            reason = f"it couldn't connect ({type(error).__name__})"
+        self._run = self._run or (init() if reason == _BY_CHOICE else init(mode="offline"))
+        self._run.define_metric("*", step_metric=STEP)
+        self._run.define_metric("curve/*", step_metric=RADIUS)
+        if not reason:
+            print(f"W&B: {self._run.url}", file=sys.stderr)
+        elif not self._run.disabled:
+            place = Path(self._run.dir).parent
+            print(f"W&B is offline, as {reason}. To upload: wandb sync {place}", file=sys.stderr)
+
+    @contextmanager
+    def _harmless(self) -> Iterator[None]:
+        try:
+            yield
+        except Exception as error:
+            print(f"W&B failed, and the run goes on without it: {error!r}", file=sys.stderr)
+            self.finish(failed=True)

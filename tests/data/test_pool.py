@@ -1,0 +1,37 @@
+from collections import Counter
+
+import numpy as np
+import pytest
+
+from fewshot_cert.data.pool import PooledEpisodes
+
+
+def pooled(glyphs, pool, shots=5):
+    return PooledEpisodes(glyphs.splits["test"], pool=pool, ways=5, shots=shots, queries=2, seed=1)
+
+
+@pytest.mark.parametrize("pool", [11, 100])
+def test_queries_come_from_a_pool_that_is_spread_evenly_over_the_classes(glyphs, pool):
+    episodes = [pooled(glyphs, pool)[number] for number in range(300)]
+    queries = {
+        (label, image)
+        for episode in episodes
+        for label, images in zip(episode.labels, episode.query, strict=True)
+        for image in images
+    }
+    sizes = Counter(label for label, _ in queries).values()
+    assert len(queries) == pool
+    assert max(sizes) - min(sizes) <= 1
+    for episode in episodes:
+        for label, *rows in zip(episode.labels, episode.query, episode.support, strict=True):
+            assert len(set(np.concatenate(rows)) & set(glyphs.splits["test"].classes[label])) == 7
+
+
+def test_the_queries_do_not_depend_on_the_shots(glyphs):
+    one, five = pooled(glyphs, 100, shots=1)[7], pooled(glyphs, 100)[7]
+    assert np.array_equal(one.query, five.query)
+    assert np.array_equal(one.support, five.support[:, :1])
+
+
+def test_a_pool_larger_than_the_split_is_the_whole_split(glyphs):
+    assert pooled(glyphs, 10**9)[0].query.shape == (5, 2)
