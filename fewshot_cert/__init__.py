@@ -4,6 +4,13 @@ from fewshot_cert.encoders.checkpoint import load_encoder
 from fewshot_cert.errors import InputError
 from fewshot_cert.smoothing.certificate import Certificate
 from fewshot_cert.smoothing.classifier import SmoothedClassifier
+from fewshot_cert.smoothing.randomized import RandomizedClassifier
 
-__all__ = ["Certificate", "InputError", "SmoothedClassifier", "load_encoder"]
+__all__ = [
+    "Certificate",
+    "InputError",
+    "RandomizedClassifier",
+    "SmoothedClassifier",
+    "load_encoder",
+]
 __version__ = "0.1.0"
