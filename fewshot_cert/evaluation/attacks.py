@@ -1,0 +1,132 @@
+"""Attacks on one image. None of them judges its own result."""
+
+from dataclasses import dataclass
+from functools import partial
+
+import torch
+from torch import Tensor
+
+from fewshot_cert.errors import InputError
+from fewshot_cert.evaluation.attack_losses import RULE_LOSSES, draw_loss
+from fewshot_cert.evaluation.pgd import gradient, l2_pgd, moved
+from fewshot_cert.smoothing.classifier import Images, SmoothedClassifier
+from fewshot_cert.smoothing.images import checked_images, unit_pixels
+from fewshot_cert.smoothing.margins import Label
+from fewshot_cert.smoothing.noise import derived_seed, seed_or_entropy
+from fewshot_cert.smoothing.randomized import RandomizedClassifier
+from fewshot_cert.smoothing.requirements import require_counts, require_radius
+
+_PAPER_STEPS = 20
+_CHOOSING_FACTOR = 4  # times the draws of a step, to choose among finished runs
+
+
+@dataclass(frozen=True)
+class Effort:
+    """What an attack may spend."""
+
+    draws: int = 16  # of noise, that each step averages its gradient over
+    steps: int = 10  # of each run of strong PGD
+    restarts: int = 1  # its runs from a random start, beside one run against each rival
+    rivals: int | None = None  # if set, only this many of the closest rivals get a run each
+
+    def __post_init__(self) -> None:
+        require_counts(2, draws=self.draws)
+        require_counts(1, steps=self.steps, rivals=1 if self.rivals is None else self.rivals)
+        require_counts(0, restarts=self.restarts)
+
+
+class Attacker:
+    """Tries to turn a classifier away from `label` at one image (C, H, W).
+
+    Each attack takes an ℓ2 radius and gives a float image in [0, 1] at most that far away. The
+    noise that it averages over is its own, even if a judge is given the same seed.
+    """
+
+    def __init__(
+        self,
+        classifier: SmoothedClassifier | RandomizedClassifier,
+        image: Images,
+        label: Label,
+        *,
+        effort: Effort | None = None,
+        seed: int | None = None,
+    ) -> None:
+        self._sampler, self._effort = classifier.sampler, effort or Effort()
+        encoder = self._sampler.encoder
+        if getattr(image, "ndim", None) != 3:
+            raise InputError("an attack takes one image of shape (C, H, W): pass images[i]")
+        self._image = unit_pixels(checked_images(image[None], encoder.input_shape))
+        self._image = self._image.to(encoder.device)
+        if isinstance(classifier, SmoothedClassifier):
+            self._rule_loss = RULE_LOSSES[classifier.rule]
+            classifier = RandomizedClassifier(classifier)
+        else:
+            self._rule_loss = draw_loss
+        head = classifier.head_for(self._image[0])
+        if label not in head.labels:
+            raise InputError(f"there is no class {label!r} to attack: choose from {head.labels}")
+        own = torch.tensor([other == label for other in head.labels])
+        weights, biases = head.weights.cpu(), torch.from_numpy(head.biases)
+        normals = weights[own] - weights[~own]
+        distances = normals.norm(dim=1).clamp(min=1e-12)
+        self._normals = normals / distances[:, None]
+        self._offsets = (biases[own] - biases[~own]) / distances
+        self._generator = torch.Generator(encoder.device)
+        self._generator.manual_seed(derived_seed(seed_or_entropy(seed), "attack"))
+
+    def random(self, radius: float) -> Tensor:
+        """A step in a uniformly random direction."""
+        require_radius(radius)
+        return moved(self._image, self._noise(1), radius)[0]
+
+    def fgsm(self, radius: float) -> Tensor:
+        """One step along the sign of the gradient, which gets the draws of all of `pgd`'s steps."""
+        require_radius(radius)
+        slope = sum(gradient(self._loss, self._image) for _ in range(_PAPER_STEPS))
+        return moved(self._image, torch.as_tensor(slope).sign(), radius)[0]
+
+    def pgd(self, radius: float) -> Tensor:
+        """The paper's PGD: 20 steps of a twentieth of the radius."""
+        require_radius(radius)
+        return l2_pgd(self._loss, self._image, radius, [radius / _PAPER_STEPS] * _PAPER_STEPS)[0]
+
+    def strong_pgd(self, radius: float) -> Tensor:
+        """The best of a run against each rival and of runs from random starts against any."""
+        require_radius(radius)
+        effort, image = self._effort, self._image
+        # The first step reaches the sphere. Shorter ones then average the gradients' noise away.
+        steps = [2 * radius / (step + 1) for step in range(effort.steps)]
+        closest = self._rival_losses(image, self._noise(effort.draws)).argsort(descending=True)[0]
+        runs = [
+            l2_pgd(partial(self._loss, rival=rival), image, radius, steps)
+            for rival in closest[: effort.rivals].tolist()
+        ]
+        runs += [
+            l2_pgd(self._loss, image, radius, steps, start=self.random(radius)[None])
+            for _ in range(effort.restarts)
+        ]
+        if len(runs) == 1:
+            return runs[0][0]
+        noise = self._noise(_CHOOSING_FACTOR * effort.draws)
+        return max(runs, key=lambda run: self._rival_losses(run, noise).max().item())[0]
+
+    def _loss(self, image: Tensor, rival: int | None = None) -> Tensor:
+        """Against one rival, or whichever is furthest ahead, on fresh noise."""
+        losses = self._rival_losses(image, self._noise(self._effort.draws))
+        if not losses.requires_grad:
+            raise InputError(
+                "the encoder gives no gradients, so only the random attack can run on it: use "
+                "one that is differentiable, without quantisation or `no_grad` inside"
+            )
+        return losses.amax(dim=1) if rival is None else losses[:, rival]
+
+    def _rival_losses(self, image: Tensor, noise: Tensor) -> Tensor:
+        encoder = self._sampler.encoder
+        batches = (image + self._sampler.sigma * noise).split(encoder.batch_size(image.shape[1:]))
+        embeddings = torch.cat([encoder.differentiable(batch) for batch in batches]).cpu()
+        return self._rule_loss((embeddings @ self._normals.T + self._offsets)[None])
+
+    def _noise(self, draws: int) -> Tensor:
+        return self._image.new_empty(draws, *self._image.shape[1:]).normal_(
+            generator=self._generator
+        )

@@ -1,0 +1,26 @@
+"""Queries of the toy linear encoder, whose nearest image with another label is known.
+
+Swapping two pixels swaps their classes. So under every rule, class a ends where pixel 0 stops
+being the brightest of the first three.
+"""
+
+import math
+
+import torch
+
+from fewshot_cert.evaluation.tasks import Task
+from tests.toys import between, enrolled
+
+RULES = ("mean", "median", "vote")
+
+
+def distance_to_boundary(image):
+    pixels = image.flatten()
+    return (pixels[0] - pixels[1:3].max()).item() / math.sqrt(2)
+
+
+def task(shares, *, rule="median", episode=0, labels=None):
+    """Queries that are these shares of the way from class a to class b."""
+    images = torch.cat([between(share) for share in shares])
+    names = [f"$query_{{{index}.png" for index in range(len(shares))]
+    return Task(episode, enrolled(rule=rule), images, labels or ["a"] * len(shares), names)
