@@ -1,0 +1,71 @@
+import json
+
+import pytest
+import torch
+from scipy.stats import binom
+
+from fewshot_cert import InputError
+from fewshot_cert.evaluation.attacks import Effort
+from fewshot_cert.evaluation.audit import (
+    AuditOptions,
+    audit,
+    audit_rows,
+    explained_breaks,
+    summarise_audit,
+)
+from fewshot_cert.evaluation.pictures import unpacked
+from tests.linear_truth import RULES, distance_to_boundary, task
+
+QUICK = Effort(steps=3, restarts=0)
+
+
+@pytest.mark.parametrize("rule", RULES)
+def test_the_search_finds_a_linear_boundary_within_5_percent(rule):
+    one = task([0.15], rule=rule)
+    options = AuditOptions(judge_samples=16_000, bisections=7)
+    (row,) = audit_rows(one, options, alpha=0.01, n=500, seed=0)
+    truth = distance_to_boundary(one.images[0])
+    assert row["radius"] < truth <= row["attack_radius"] < 1.05 * truth
+    assert (row["attack_label"], row["broken"]) == ("b", False)
+    pictures = {k: torch.tensor(unpacked(v)) / 255 for k, v in row["pictures"].items()}
+    distance = torch.dist(pictures["clean"], pictures["attacked"])
+    assert distance == pytest.approx(row["attack_radius"], abs=0.01)
+
+
+@pytest.mark.parametrize("rule", RULES)
+@pytest.mark.parametrize(("inflation", "broken"), [(1, 0), (4, 5)])
+def test_only_inflated_radii_fail_the_audit(rule, inflation, broken):
+    options = AuditOptions(QUICK, searched_episodes=0, inflation=inflation)
+    found = audit([task([0.3] * 5 + [0.5], rule=rule)], options, n=300, seed=0)
+    (result,) = found["results"]
+    assert (result["queries"], result["certificates"], result["broken"]) == (6, 5, broken)
+    assert found["passed"] == (broken == 0)
+
+
+def test_an_abstention_inside_the_radius_breaks_nothing():
+    options = AuditOptions(QUICK, judge_samples=2, searched_episodes=0, inflation=2)
+    (result,) = audit([task([0.3])], options, n=100, seed=0)["results"]
+    assert (result["broken"], result["abstained_inside"]) == (0, 1)
+
+
+@pytest.mark.parametrize(("queries", "alpha"), [(1, 1e-4), (200, 1e-3), (500, 0.1)])
+def test_the_verdict_allows_for_alpha_and_the_judge_and_no_more(queries, alpha):
+    allowed = explained_breaks(queries, alpha, 1e-3)
+    chances = binom.sf([allowed, allowed - 1], queries, 1.5 * alpha)
+    assert chances[0] <= 1e-3 < chances[1]
+
+
+def test_rows_from_any_shard_in_any_order_give_one_summary():
+    tasks = [task([0.3, 0.3], episode=number) for number in range(2)]
+    options = AuditOptions(QUICK, judge_samples=200, bisections=1, examples=2)
+    rows = [row for t in tasks[::-1] for row in audit_rows(t, options, alpha=0.01, n=100, seed=3)]
+    found = summarise_audit(json.loads(json.dumps(rows, allow_nan=False)), options)
+    assert found == audit(tasks, options, alpha=0.01, n=100, seed=3)
+    assert [example["episode"] for example in found["examples"]] == [0, 1]
+    assert len({row["attack_radius"] for row in rows}) == 4  # copies share no noise
+
+
+@pytest.mark.parametrize("bad", [{"inflation": 0.5}, {"bisections": -1}, {"judge_samples": 0}])
+def test_bad_options_are_refused(bad):
+    with pytest.raises(InputError, match=next(iter(bad))):
+        AuditOptions(**bad)
