@@ -1,0 +1,100 @@
+"""The audit's verdict, its radii against the attack's, and its examples."""
+
+import numpy as np
+from matplotlib.figure import Figure
+
+from fewshot_cert.evaluation.pictures import unpacked
+from fewshot_cert.evaluation.tasks import Json
+from fewshot_cert.reporting.exhibits import Chart, Exhibit, Table
+from fewshot_cert.reporting.panels import legend_below, panels, rule_name
+
+_LONGEST_LABEL = 18
+
+
+def audit_exhibits(summary: Json) -> list[Exhibit]:
+    """From what `summarise_audit` gave."""
+    exhibits: list[Exhibit] = [_table(summary)]
+    if searched := [result for result in summary["results"] if result["radius_pairs"]]:
+        exhibits.append(_radii(searched))
+    if summary["examples"]:
+        exhibits.append(_examples(summary["examples"]))
+    return exhibits
+
+
+def audit_verdict(summary: Json) -> str:
+    """One sentence, for the terminal too."""
+    counts = "; ".join(
+        f"{rule_name(r)}: {r['broken']:,} of {r['certificates']:,} certificates broken, and α "
+        f"explains up to {r['explained']:,}"
+        for r in summary["results"]
+    )
+    inflation = summary["options"]["inflation"]
+    inflated = f" with radii inflated {inflation:g} times on purpose" if inflation != 1 else ""
+    return f"The audit {'passed' if summary['passed'] else 'FAILED'}{inflated}: {counts}."
+
+
+def _table(summary: Json) -> Table:
+    results = summary["results"]
+    counts = {
+        "certificates attacked": "certificates",
+        "broken": "broken",
+        "the most that α and the judge's error explain": "explained",
+        "abstained just inside the radius": "abstained_inside",
+        "searched outward": "searched",
+    }
+    rows = [[name, *(f"{r[key]:,}" for r in results)] for name, key in counts.items()]
+    rows.append(["of those, label changed", *(f"{len(r['radius_pairs']):,}" for r in results)])
+    ratios = [
+        "{1:.2f} [{0:.2f}, {2:.2f}]".format(*r["ratio_quartiles"]) if r["ratio_quartiles"] else "–"
+        for r in results
+    ]
+    rows.append(["certified radius ÷ attack's: median [quartiles]", *ratios])
+    header = ["", *map(rule_name, results)]
+    return Table("audit", "Audit of the certificates", audit_verdict(summary), header, rows)
+
+
+def _radii(results: list[Json]) -> Chart:
+    figure, every = panels([rule_name(result) for result in results])
+    furthest = 1.05 * max(np.max(result["radius_pairs"]) for result in results)
+    for axes, result in zip(every, results, strict=True):
+        certified, attack = np.array(result["radius_pairs"]).T
+        ends = [0, furthest]
+        axes.fill_between(ends, ends, furthest, color="tab:red", alpha=0.12, label="broken")
+        axes.scatter(attack, certified, s=14, label="a certificate")
+        axes.set(xlabel="the attack's ℓ2 radius", ylabel="certified radius", xlim=ends, ylim=ends)
+    legend_below(figure)
+    note = (
+        "The true radius lies between the two. A point above the diagonal is a broken certificate."
+    )
+    return Chart("audit_radii", "Certified radius against the nearest change found", note, figure)
+
+
+def _examples(examples: list[Json]) -> Chart:
+    columns = min(2, len(examples))
+    rows = -(-len(examples) // columns)
+    figure = Figure(figsize=(5.4 * columns, 2.5 * rows), layout="constrained")
+    parts = figure.subfigures(rows, columns, squeeze=False, wspace=0.06).flat
+    for part, example in zip(parts, examples, strict=False):
+        part.suptitle(
+            f"{rule_name(example)}: certified {example['radius']:.3f}, changed at "
+            f"{example['attack_radius']:.3f}{', BROKEN' if example['broken'] else ''}",
+            fontsize="medium",
+        )
+        captions = {
+            "clean": f"clean: {_short(example['prediction'])}\n(truly {_short(example['label'])})",
+            "noisy": f"one draw, σ = {example['sigma']:g}",
+            "attacked": f"attacked: {_short(example['attack_label'])}",
+        }
+        for axes, (name, caption) in zip(part.subplots(1, 3), captions.items(), strict=True):
+            pixels = unpacked(example["pictures"][name])
+            shown = pixels.transpose(1, 2, 0) if len(pixels) == 3 else pixels.mean(axis=0)
+            axes.imshow(shown, cmap="gray", vmin=0, vmax=255, interpolation="nearest")
+            axes.set(xticks=[], yticks=[])
+            axes.set_xlabel(caption, fontsize="small", parse_math=False)
+    note = "Both radii are ℓ2 distances. The noisy image is clipped only to be shown."
+    return Chart("audit_examples", "Examples from the audit", note, figure, shows_images=True)
+
+
+def _short(label: str | int) -> str:
+    text = str(label)
+    return text if len(text) <= _LONGEST_LABEL else f"…{text[1 - _LONGEST_LABEL :]}"
