@@ -44,7 +44,7 @@ def attack_comparison(runs: Mapping[str, Json]) -> list[Exhibit]:
     if not runs:
         raise InputError("there are no runs to compare: give at least one with attacks")
     named = [(run, result) for run, summary in runs.items() for result in summary["results"]]
-    named.sort(key=lambda pair: rule_name(pair[1]))
+    named.sort(key=lambda pair: rule_name(pair[1]))  # a row of panels for each rule
     titled = [(f"{run}\n{rule_name(result)}", result) for run, result in named]
     chart = _chart("robust_accuracy_by_run", titled, columns=min(len(runs), 4))
     attacks = [name for name in _STYLES if any(name in result["attacks"] for _, result in named)]

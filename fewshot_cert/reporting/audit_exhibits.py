@@ -72,8 +72,8 @@ def _radii(results: list[Json]) -> Chart:
 def _examples(examples: list[Json]) -> Chart:
     columns = min(2, len(examples))
     rows = -(-len(examples) // columns)
-    figure = Figure(figsize=(5.4 * columns, 2.5 * rows), layout="constrained")
-    parts = figure.subfigures(rows, columns, squeeze=False, wspace=0.06).flat
+    figure = Figure(figsize=(6 * columns, 2.5 * rows), layout="constrained")
+    parts = figure.subfigures(rows, columns, squeeze=False, wspace=0.06, hspace=0.1).flat
     for part, example in zip(parts, examples, strict=False):
         part.suptitle(
             f"{rule_name(example)}: certified {example['radius']:.3f}, changed at "
@@ -89,7 +89,7 @@ def _examples(examples: list[Json]) -> Chart:
             pixels = unpacked(example["pictures"][name])
             shown = pixels.transpose(1, 2, 0) if len(pixels) == 3 else pixels.mean(axis=0)
             axes.imshow(shown, cmap="gray", vmin=0, vmax=255, interpolation="nearest")
-            axes.set(xticks=[], yticks=[])
+            axes.set(xticks=[], yticks=[], anchor="N")
             axes.set_xlabel(caption, fontsize="small", parse_math=False)
     note = "Both radii are ℓ2 distances. The noisy image is clipped only to be shown."
     return Chart("audit_examples", "Examples from the audit", note, figure, shows_images=True)

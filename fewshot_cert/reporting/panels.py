@@ -33,7 +33,7 @@ def legend_below(figure: Figure) -> None:
         for axes in figure.axes
         for handle, label in zip(*axes.get_legend_handles_labels(), strict=True)
     }
-    columns = 2 if figure.get_figwidth() < 10 else 3
+    columns = 2 if figure.get_figwidth() < 8 else 4
     figure.legend(
         entries.values(), entries, loc="outside lower center", ncols=columns, frameon=False
     )
