@@ -17,7 +17,7 @@ from fewshot_cert.smoothing.randomized import RandomizedClassifier
 from fewshot_cert.smoothing.requirements import require_counts, require_radius
 
 _PAPER_STEPS = 20
-_CHOOSING_FACTOR = 4  # times the draws of a step, to choose among finished runs
+_CHOOSING_FACTOR = 4  # times the draws of a step, to choose among the runs
 
 
 @dataclass(frozen=True)
@@ -25,14 +25,15 @@ class Effort:
     """What an attack may spend."""
 
     draws: int = 16  # of noise, that each step averages its gradient over
-    steps: int = 10  # of each run of strong PGD
+    steps: int = 4  # of each run of strong PGD
+    final_steps: int = 20  # that the best run goes on for
     restarts: int = 1  # its runs from a random start, beside one run against each rival
     rivals: int | None = None  # if set, only this many of the closest rivals get a run each
 
     def __post_init__(self) -> None:
         require_counts(2, draws=self.draws)
         require_counts(1, steps=self.steps, rivals=1 if self.rivals is None else self.rivals)
-        require_counts(0, restarts=self.restarts)
+        require_counts(0, final_steps=self.final_steps, restarts=self.restarts)
 
 
 class Attacker:
@@ -91,33 +92,34 @@ class Attacker:
         return l2_pgd(self._loss, self._image, radius, [radius / _PAPER_STEPS] * _PAPER_STEPS)[0]
 
     def strong_pgd(self, radius: float) -> Tensor:
-        """The best of a run against each rival and of runs from random starts against any."""
+        """A short run against each rival and from random starts, then more steps for the best."""
         require_radius(radius)
         effort, image = self._effort, self._image
         # The first step reaches the sphere. Shorter ones then average the gradients' noise away.
-        steps = [2 * radius / (step + 1) for step in range(effort.steps)]
+        steps = [2 * radius / (step + 1) for step in range(effort.steps + effort.final_steps)]
+        early, late = steps[: effort.steps], steps[effort.steps :]
         closest = self._rival_losses(image, self._noise(effort.draws)).argsort(descending=True)[0]
         runs = [
-            l2_pgd(partial(self._loss, rival=rival), image, radius, steps)
+            l2_pgd(partial(self._loss, rival=rival), image, radius, early)
             for rival in closest[: effort.rivals].tolist()
         ]
         runs += [
-            l2_pgd(self._loss, image, radius, steps, start=self.random(radius)[None])
+            l2_pgd(self._loss, image, radius, early, start=self.random(radius)[None])
             for _ in range(effort.restarts)
         ]
-        if len(runs) == 1:
-            return runs[0][0]
-        noise = self._noise(_CHOOSING_FACTOR * effort.draws)
-        return max(runs, key=lambda run: self._rival_losses(run, noise).max().item())[0]
+        best, rival = self._best(runs) if len(runs) > 1 else (runs[0], int(closest[0]))
+        return l2_pgd(partial(self._loss, rival=rival), image, radius, late, start=best)[0]
+
+    def _best(self, runs: list[Tensor]) -> tuple[Tensor, int]:
+        """The image and rival with the highest loss, all on the same noise."""
+        noise = self._noise(_CHOOSING_FACTOR * self._effort.draws)
+        losses = torch.cat([self._rival_losses(run, noise) for run in runs])
+        run, rival = divmod(int(losses.argmax()), losses.shape[1])
+        return runs[run], rival
 
     def _loss(self, image: Tensor, rival: int | None = None) -> Tensor:
         """Against one rival, or whichever is furthest ahead, on fresh noise."""
         losses = self._rival_losses(image, self._noise(self._effort.draws))
-        if not losses.requires_grad:
-            raise InputError(
-                "the encoder gives no gradients, so only the random attack can run on it: use "
-                "one that is differentiable, without quantisation or `no_grad` inside"
-            )
         return losses.amax(dim=1) if rival is None else losses[:, rival]
 
     def _rival_losses(self, image: Tensor, noise: Tensor) -> Tensor:

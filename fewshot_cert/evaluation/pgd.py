@@ -5,6 +5,8 @@ from collections.abc import Callable, Iterable
 import torch
 from torch import Tensor
 
+from fewshot_cert.errors import InputError
+
 Loss = Callable[[Tensor], Tensor]
 """Images (N, C, H, W) → a differentiable loss for each (N,), or their sum. It may draw noise."""
 
@@ -18,7 +20,8 @@ def l2_pgd(
 
     `steps` are the lengths of the steps. No gradient is left on any parameter.
     """
-    current = (images if start is None else start).detach()
+    images = images.detach()
+    current = images if start is None else start.detach()
     for length in steps:
         slope = gradient(loss, current)
         blocked = torch.where(slope > 0, current >= 1, current <= 0)
@@ -28,9 +31,19 @@ def l2_pgd(
 
 
 def gradient(loss: Loss, images: Tensor) -> Tensor:
+    """Raises if there is none, since an attack that can't move would look like robustness."""
     with torch.enable_grad():
         images = images.detach().requires_grad_()
-        return torch.autograd.grad(loss(images).sum(), images)[0]
+        total = loss(images).sum()
+    slope = (
+        torch.autograd.grad(total, images, allow_unused=True)[0] if total.requires_grad else None
+    )
+    if slope is None or not slope.isfinite().all():
+        raise InputError(
+            "the model gives no finite gradient for its input, so it can't be attacked: remove "
+            "any quantisation, `detach` or `no_grad` from it, and leave `torch.inference_mode`"
+        )
+    return slope
 
 
 def moved(
@@ -40,7 +53,7 @@ def moved(
 
     What clipping takes off is made up for by a longer move, of up to `longest`.
     """
-    images, unit = images.detach(), _unit(directions)
+    unit = _unit(directions)
     length = distance * torch.ones_like(_lengths(unit))
     for _ in range(_RESCALINGS):
         # Clipping takes a growing share, so scaling up by the shortfall never overshoots.

@@ -26,7 +26,7 @@ _CURVE_POINTS = 50
 @dataclass(frozen=True)
 class RiskOptions:
     radii: Sequence[float] | None = None  # None: σ/4, σ/2, σ and 2σ
-    effort: Effort = field(default_factory=lambda: Effort(restarts=0))
+    effort: Effort = field(default_factory=lambda: Effort(final_steps=6, restarts=0))
     judge_samples: int = 250  # draws at each attacked image
 
     def __post_init__(self) -> None:

@@ -34,7 +34,9 @@ def test_strong_pgd_reaches_a_rival_that_is_not_the_runner_up():
 def test_an_attack_spends_its_radius_on_a_saturated_image_and_follows_its_seed(attack):
     image = corners()[0].round().mul(255).byte()
     first, again, other = (
-        getattr(Attacker(enrolled(), image, "a", effort=Effort(steps=3), seed=seed), attack)(0.3)
+        getattr(Attacker(enrolled(), image, "a", effort=Effort(final_steps=2), seed=seed), attack)(
+            0.3
+        )
         for seed in (1, 1, 2)
     )
     assert 0 <= first.min() <= first.max() <= 1
@@ -75,7 +77,7 @@ def test_the_attack_never_sees_the_noise_of_a_judge_with_its_seed():
         (lambda: Effort(restarts=0.5), "`restarts`"),
         (
             lambda: Attacker(enrolled(Function(lambda x: x.detach())), QUERY, "a").pgd(0.1),
-            "no gradients",
+            "no finite gradient",
         ),
     ],
 )

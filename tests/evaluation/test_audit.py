@@ -16,7 +16,7 @@ from fewshot_cert.evaluation.audit import (
 from fewshot_cert.evaluation.pictures import unpacked
 from tests.linear_truth import RULES, distance_to_boundary, task
 
-QUICK = Effort(steps=3, restarts=0)
+QUICK = Effort(steps=2, final_steps=1, restarts=0)
 
 
 @pytest.mark.parametrize("rule", RULES)

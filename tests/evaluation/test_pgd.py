@@ -4,6 +4,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from torch import nn
 
+from fewshot_cert import InputError
 from fewshot_cert.evaluation.pgd import l2_pgd, moved
 
 
@@ -27,6 +28,12 @@ def test_it_works_without_grad_mode_and_leaves_no_gradient_on_parameters():
     assert (model(found) > model(images)).all()
     assert model.weight.grad is None
     assert not found.requires_grad
+
+
+@pytest.mark.parametrize("loss", [torch.sqrt, lambda batch: nn.PReLU()(batch.detach())])
+def test_a_loss_without_a_finite_gradient_is_refused(loss):
+    with pytest.raises(InputError, match="no finite gradient"):
+        l2_pgd(loss, torch.zeros(1, 1, 1, 2), 0.1, [0.1])
 
 
 @given(st.integers(0, 1000), st.floats(0, 20))

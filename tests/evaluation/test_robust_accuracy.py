@@ -3,7 +3,6 @@ import json
 import pytest
 
 from fewshot_cert import InputError
-from fewshot_cert.evaluation.attacks import Effort
 from fewshot_cert.evaluation.robust_accuracy import AttackOptions, robust_accuracy
 from fewshot_cert.evaluation.tasks import Task
 from tests.linear_truth import distance_to_boundary, task
@@ -19,7 +18,7 @@ def values(estimates):
 def test_held_abstained_and_changed_are_counted_apart_and_only_if_right_before():
     queries = task([0.2, 0.2], labels=["a", "b"])
     boundary = distance_to_boundary(queries.images[0])
-    options = AttackOptions([boundary / 3, boundary, 3 * boundary], effort=Effort(steps=4))
+    options = AttackOptions([boundary / 3, boundary, 3 * boundary])
     found = robust_accuracy([queries], options, n=200, seed=0)
     assert json.loads(json.dumps(found, allow_nan=False)) == found
     (result,) = found["results"]

@@ -16,7 +16,7 @@ from fewshot_cert.reporting.audit_exhibits import audit_exhibits
 from fewshot_cert.reporting.risk_exhibits import risk_exhibits
 from tests.linear_truth import task
 
-QUICK = Effort(steps=2, restarts=0)
+QUICK = Effort(steps=2, final_steps=1, restarts=0)
 BAD_MATH = r"$\nonsense{$"
 
 
