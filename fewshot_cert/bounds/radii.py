@@ -1,11 +1,12 @@
 """Radii, in units of σ, within which a class keeps beating one rival. Z lies in [−1, 1]."""
 
 import numpy as np
+from scipy.optimize import brentq
 from scipy.special import ndtr, ndtri
 
 from fewshot_cert.bounds import Array
 
-_HALVINGS = 32
+_PRECISION = 1e-10
 
 
 def lipschitz_radius(mean: Array, threshold: Array) -> Array:
@@ -23,19 +24,23 @@ def median_radius(probability: Array) -> Array:
     return ndtri(np.maximum(probability, 0.5))
 
 
-def quantile_radius(quantiles: Array, survival: Array, threshold: Array) -> Array:
+def quantile_radius(quantiles: Array, survival: Array, threshold: Array) -> tuple[int, float]:
     """Radius within which E[Z] > threshold, from P(Z ≥ quantiles[:, j]) ≥ survival[j] for all j.
 
-    `quantiles` has one ascending row for each threshold.
+    `quantiles` has one ascending row for each threshold. Gives the row whose radius is the least,
+    and that radius.
     """
     steps, probits = np.diff(quantiles, axis=1, prepend=-1.0), ndtri(survival)
 
-    def least_mean(radius: Array) -> Array:
-        return -1 + (steps * ndtr(probits - radius[:, None])).sum(axis=1)
+    def leads(radius: float) -> Array:
+        """The least that E[Z] − threshold can be at this distance."""
+        return steps @ ndtr(probits - radius) - 1 - threshold
 
-    # Bisection that only ever moves to a radius that it has seen to hold.
-    radius, step = np.zeros_like(threshold), probit_radius(2 * survival.max() - 1, threshold)
-    for _ in range(_HALVINGS):
-        step = step / 2
-        radius += step * (least_mean(radius + step) > threshold)
-    return radius
+    radius = 0.0
+    if leads(radius).min() > 0:
+        beyond = probit_radius(2 * survival.max() - 1, threshold.max()) + 1
+        radius, retreat = brentq(lambda r: leads(r).min(), 0, beyond, xtol=_PRECISION), _PRECISION
+        # Whatever the solver did, only a radius that was seen to hold is returned.
+        while not leads(radius := max(radius - retreat, 0.0)).min() > 0:
+            retreat *= 2
+    return int(leads(radius).argmin()), radius

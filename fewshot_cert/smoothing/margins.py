@@ -1,38 +1,21 @@
 """From noisy embeddings and a linear head to the margins that the bounds read."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
-from numpy.typing import NDArray
+from scipy.spatial.distance import cdist
 from torch import Tensor
 
 from fewshot_cert.bounds import Array
 from fewshot_cert.encoders.fingerprint import fingerprint
+from fewshot_cert.smoothing.contest import Contest, Rivals
+from fewshot_cert.smoothing.summaries import Summaries
 
 Label = str | int
 
 # Differences this small, relative to the weights, may be rounding. They never count as a win.
 _ROUNDING = 1e-6
-
-
-@dataclass(frozen=True)
-class Rivals:
-    """The classes that could beat one class. It beats rival k on a draw when Z_k > t_k."""
-
-    classes: NDArray[np.intp]
-    distances: Array  # ‖w_a − w_k‖
-    thresholds: Array  # t_k, inside (−1, 1)
-
-
-@dataclass(frozen=True)
-class Margins:
-    values: Array  # Z, of shape (rivals, draws)
-    thresholds: Array  # t, of shape (rivals,)
-
-    def wins(self) -> NDArray[np.bool_]:
-        return self.values > self.thresholds[:, None]
 
 
 class LinearHead:
@@ -60,11 +43,11 @@ class LinearHead:
     @cached_property
     def easiest_threshold(self) -> float | None:
         """The highest threshold of the class where that is lowest: −1 if it has no rivals."""
-        each = (self.rivals(index) for index in range(len(self.labels)))
-        return min((float(r.thresholds.max(initial=-1)) for r in each if r), default=None)
+        each = (self._find_rivals(index) for index in range(len(self.labels)))
+        return min((r.highest_threshold for r in each if r), default=None)
 
     def _find_rivals(self, index: int) -> Rivals | None:
-        distances = np.linalg.norm(self._weights - self._weights[index], axis=1)
+        distances = cdist(self._weights[index, None], self._weights)[0]
         deficits = self.biases - self.biases[index]
         rounding = _ROUNDING * self.longest
         can_win = deficits >= -distances - rounding
@@ -85,7 +68,7 @@ class Draws:
         self.head = head
         self.count = 0
         self._projections = np.empty((len(head.labels), 0))
-        self._total = np.zeros(len(head.labels))
+        self._summaries = Summaries()
 
     def extend(self, embeddings: Tensor) -> None:
         projections = (self.head.weights.to(embeddings.device) @ embeddings.T).cpu().numpy()
@@ -95,27 +78,30 @@ class Draws:
             grown[:, :start] = self._projections[:, :start]
             self._projections = grown
         self._projections[:, start:stop] = projections
-        self._total += projections.sum(axis=1)
         self.count = stop
 
-    def mean_scores(self) -> Array:
-        return self._total / self.count + self.head.biases
+    def mean_scores(self, count: int) -> Array:
+        """Of each class, on the first `count` draws."""
+        return self._totals(count) / count + self.head.biases
 
-    def scores(self, start: int, stop: int) -> Array:
-        """Of shape (classes, draws)."""
-        return self._projections[:, start:stop] + self.head.biases[:, None]
+    def contest(self, index: int, count: int) -> Contest | None:
+        """A class against its rivals on exactly the first `count` draws, unless it can't win."""
+        rivals = self.head.rivals(index)
+        if rivals is None:
+            return None
+        projections = self._projections[:, : self.count][:, :count]
+        return Contest(index, rivals, projections, self._totals(count), self._summaries)
 
-    def margins(self, index: int, rivals: Rivals, count: int) -> Margins:
-        """The margins of a class over its rivals on exactly the first `count` draws."""
-        gaps = self._projections[index, :count] - self._projections[rivals.classes, :count]
-        return Margins(np.clip(gaps / rivals.distances[:, None], -1, 1), rivals.thresholds)
+    def votes(self, count: int) -> tuple[Array, Array]:
+        """How many of the first draws each class wins outright, and how many up to rounding."""
 
-    def on_top(self, start: int, stop: int) -> NDArray[np.bool_]:
-        """Of shape (classes, draws): whether the class has the top score, up to rounding."""
-        scores = self.scores(start, stop)
-        return scores >= scores.max(axis=0) - 2 * _ROUNDING * self.head.longest
+        def counted(block: slice) -> Array:
+            scores = self._projections[:, block] + self.head.biases[:, None]
+            on_top = scores >= scores.max(axis=0) - 2 * _ROUNDING * self.head.longest
+            return np.stack([on_top & (on_top.sum(axis=0) == 1), on_top]).sum(axis=2)
 
-    def votes(self, start: int, stop: int) -> NDArray[np.bool_]:
-        """Of shape (classes, draws): whether the class wins the draw outright."""
-        on_top = self.on_top(start, stop)
-        return on_top & (on_top.sum(axis=0) == 1)
+        outright, possible = self._summaries.total("votes", count, counted)
+        return outright, possible
+
+    def _totals(self, count: int) -> Array:
+        return self._summaries.total("sums", count, lambda b: self._projections[:, b].sum(axis=1))

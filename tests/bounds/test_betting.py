@@ -1,5 +1,7 @@
 import numpy as np
 import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
 from scipy.stats import binom
 
 from fewshot_cert.bounds.betting import WinTest
@@ -46,3 +48,26 @@ def test_a_larger_sample_limit_can_settle_a_smaller_edge():
     values = np.repeat([1.0, -1.0], [251_900, 248_100])
     assert WinTest(1e-4, len(values)).passes(values, 0)
     assert not WinTest(1e-4, 16_000).passes(values, 0)
+
+
+@given(st.integers(0, 10_000), st.integers(1, 3000), st.floats(1e-12, 0.5))
+@settings(max_examples=300)
+def test_the_draws_pass_the_threshold_that_their_moments_promise(seed, n, level):
+    rng = np.random.default_rng(seed)
+    atoms = np.append(rng.uniform(-1, 1, 3), [-1, 1])
+    values = rng.choice(atoms, n, p=rng.dirichlet(np.full(5, 0.3)))
+    test = WinTest(level, 16 * n)
+    (sure,) = test.sure_mean(n, values.mean(), np.square(values).mean())
+    assert sure <= -1 or test.passes(values, sure)
+
+
+def test_the_moments_promise_nearly_all_that_the_draws_give():
+    test, values = WinTest(1e-7, 16_000), np.random.default_rng(1).uniform(-0.2, 0.8, 1000)
+    (sure,) = test.sure_mean(1000, values.mean(), np.square(values).mean())
+    assert 0 < test.lower_mean(values, 0.0) - sure < 0.02
+
+
+def test_rows_pass_together_only_if_each_does():
+    test, values = WinTest(1e-3, 100), np.full((3, 100), 0.5)
+    assert test.passes(values, np.array([[0.0], [0.1], [0.2]]))
+    assert not test.passes(values, np.array([[0.0], [0.49], [0.2]]))

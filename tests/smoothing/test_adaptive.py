@@ -71,12 +71,12 @@ def test_no_number_of_samples_takes_the_lipschitz_bound_past_its_cap(bound):
 def test_questions_that_share_draws_get_the_answers_they_would_get_alone():
     classifier, image = enrolled(), between(0.42)[0]
     questions = [
-        Question(classifier._linear_head(), certifier, goal, certifier.plan(goal))
+        Question(classifier.linear_head(), certifier, goal, certifier.plan(goal))
         for certifier in CERTIFIERS.values()
         for goal in (Goal(n=150, max_samples=5000), Goal(radii=(0.02,), max_samples=5000))
     ]
-    together = answer(questions, classifier._sampler, image, seed=1)
+    together = answer(questions, classifier.sampler, image, seed=1)
     for question, shared in zip(questions, together, strict=True):
-        (alone,) = answer([question], classifier._sampler, image, seed=1)
+        (alone,) = answer([question], classifier.sampler, image, seed=1)
         assert (alone.label, alone.samples) == (shared.label, shared.samples)
         assert alone.radius == pytest.approx(shared.radius)

@@ -26,7 +26,8 @@ def spent(monkeypatch):
 
         monkeypatch.setattr(owner, name, watched)
 
-    watch(WinTest, "_log_surplus", "win test", lambda test, *_: (None, test.level))
+    for statistic in ("_log_surplus", "sure_mean"):
+        watch(WinTest, statistic, "win test", lambda test, *_: (None, test.level))
     watch(paper, "squared_distance_width", "distances", lambda pairs, level: (2 * pairs, level))
     watch(mean, "hoeffding_width", "look", lambda n, level: (n, level))
     watch(mean, "survival_band", "look", lambda n, level: (n, level))

@@ -8,7 +8,7 @@ from fewshot_cert.bounds.intervals import clopper_pearson_lower
 from fewshot_cert.bounds.radii import median_radius
 from fewshot_cert.errors import InputError
 from fewshot_cert.smoothing.certifiers.base import Certifier
-from fewshot_cert.smoothing.certifiers.pairwise import win_test
+from fewshot_cert.smoothing.certifiers.pairwise import WIN_OR_LOSS, win_test
 from fewshot_cert.smoothing.goal import Goal
 from fewshot_cert.smoothing.margins import Draws
 
@@ -39,21 +39,23 @@ class Cohen(Certifier):
             chosen = _most_voted(draws, plan.set_aside)
             return chosen if self.radius(draws, chosen, plan) > 0 else None
         leader = _most_voted(draws, draws.count)
-        # A draw that is too close to call counts for the rivals only.
-        sure, possible = draws.votes(0, draws.count)[leader], draws.on_top(0, draws.count)
-        leads = np.delete(sure - possible.astype(np.float64), leader, axis=0)
-        test = win_test(plan, len(possible))
-        return leader if all(test.passes(lead, 0.0) for lead in leads) else None
+        # A draw that is too close to call counts for the rivals only. The test bets on +1 or −1
+        # as the leader or the rival wins, so the rival with the most is the hardest.
+        outright, possible = draws.votes(draws.count)
+        counts = np.array([outright[leader], np.delete(possible, leader).max()])
+        passed = win_test(plan, len(possible)).passes(WIN_OR_LOSS, 0.0, repeats=counts)
+        return leader if passed else None
 
     def radius(self, draws: Draws, winner: int, plan: Plan) -> float:
-        votes = draws.votes(plan.set_aside, plan.latest_look(draws.count))[winner]
-        return median_radius(clopper_pearson_lower(votes.sum(), len(votes), plan.look_level)).item()
+        first, last = plan.set_aside, plan.latest_look(draws.count)
+        votes = draws.votes(last)[0][winner] - draws.votes(first)[0][winner]
+        return median_radius(clopper_pearson_lower(votes, last - first, plan.look_level)).item()
 
     def hoped_radius(self, draws: Draws, plan: Plan) -> float:
         first = plan.set_aside
-        votes = draws.votes(0, draws.count)[_most_voted(draws, first)]
+        votes = draws.votes(draws.count)[0][_most_voted(draws, first)]
         share = hoped_probability(
-            votes.sum(), len(votes), final_n=plan.max_samples - first, level=plan.look_level
+            votes, draws.count, final_n=plan.max_samples - first, level=plan.look_level
         )
         return median_radius(share).item()
 
@@ -64,5 +66,5 @@ class Cohen(Certifier):
 
 def _most_voted(draws: Draws, count: int) -> int:
     """Scores break ties, so that the order of the classes doesn't matter."""
-    keys = (draws.scores(0, count).sum(axis=1), draws.votes(0, count).sum(axis=1))
+    keys = (draws.mean_scores(count), draws.votes(count)[0])
     return int(np.lexsort(keys)[-1])

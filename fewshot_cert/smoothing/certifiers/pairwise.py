@@ -8,9 +8,12 @@ import numpy as np
 from fewshot_cert.bounds import Array
 from fewshot_cert.bounds.betting import WinTest
 from fewshot_cert.bounds.budget import Plan
-from fewshot_cert.bounds.radii import probit_radius
 from fewshot_cert.smoothing.certifiers.base import Certifier
-from fewshot_cert.smoothing.margins import Draws, Margins
+from fewshot_cert.smoothing.certifiers.nearest import Weakest, least_of_larger
+from fewshot_cert.smoothing.contest import Contest, Indices
+from fewshot_cert.smoothing.margins import Draws
+
+WIN_OR_LOSS = np.array([1.0, -1.0])  # bets against a threshold of 0, where only counts matter
 
 
 def win_test(plan: Plan, classes: int) -> WinTest:
@@ -19,84 +22,72 @@ def win_test(plan: Plan, classes: int) -> WinTest:
 
 
 class PairwiseCertifier(Certifier):
-    def bets(self, margins: Margins) -> Margins:
-        """Values in [−1, 1] whose mean exceeds the threshold just when the rule says "beats"."""
-        return margins
-
-    def radius_from_mean(self, mean: Array, thresholds: Array) -> Array:
-        """The radii that follow from lower bounds on the means of the bets."""
-        return probit_radius(mean, thresholds)
+    """Each rival gets the larger of two radii: the latest look's, and the win test's."""
 
     @abstractmethod
-    def look(self, margins: Margins, level: float) -> Array:
-        """A radius against each rival, each too large with probability at most `level`."""
+    def leads(self, contest: Contest) -> Array:
+        """Positive for the rivals that the class is ahead of, by the rule, on these draws."""
 
     @abstractmethod
-    def hoped_look(self, margins: Margins, plan: Plan) -> Array:
-        """An optimistic guess at what the last look would give."""
+    def passes(self, contest: Contest, test: WinTest) -> bool:
+        """Whether the test passes against every rival, of which there is at least one."""
 
     @abstractmethod
-    def perfect_look(self, n: int, level: float, thresholds: Array) -> Array:
-        """What `look` gives when all n margins are 1."""
+    def look(self, contest: Contest, level: float, among: Indices) -> Weakest:
+        """From a radius against each rival, each too large with probability at most `level`."""
+
+    @abstractmethod
+    def tested(self, contest: Contest, test: WinTest, rival: int, known: float) -> float:
+        """The radius that the win test gives against one rival, or `known` if that is larger."""
+
+    @abstractmethod
+    def tested_floors(self, contest: Contest, test: WinTest) -> Array:
+        """Radii that the win test is sure to give against each rival."""
+
+    @abstractmethod
+    def hoped_look(self, contest: Contest, plan: Plan) -> float:
+        """An optimistic guess at what the last look would give against the weakest rival."""
 
     def winner(self, draws: Draws, plan: Plan) -> int | None:
-        leader, margins = self._leader(draws)
-        if margins is None:
+        leader, contest = self._leader(draws)
+        if contest is None:
             return None
-        bets, test = self.bets(margins), win_test(plan, len(draws.head.labels))
-        closest_first = np.argsort(bets.values.mean(axis=1) - bets.thresholds)
-        passed = all(test.passes(bets.values[k], bets.thresholds[k]) for k in closest_first)
-        return leader if passed else None
+        test = win_test(plan, len(draws.head.labels))
+        return leader if not len(contest.thresholds) or self.passes(contest, test) else None
 
     def radius(self, draws: Draws, winner: int, plan: Plan) -> float:
-        rivals = draws.head.rivals(winner)
-        assert rivals is not None  # it has won
-        looked = draws.margins(winner, rivals, plan.latest_look(draws.count))
-        from_look = np.nan_to_num(self.look(looked, plan.look_level), nan=0.0)
-        bets = self.bets(draws.margins(winner, rivals, draws.count))
+        looked = draws.contest(winner, plan.latest_look(draws.count))
+        whole = draws.contest(winner, draws.count)
+        assert looked is not None  # it has won
+        assert whole is not None
         test = win_test(plan, len(draws.head.labels))
-        # The minimum over rivals of the larger of two bounds. The second is dear, so it is
-        # worked out only for rivals that could still lower the minimum.
-        radius = math.inf
-        for rival in np.argsort(from_look):
-            if from_look[rival] >= radius:
-                break
-            from_test = self._radius_from_test(test, bets, rival)
-            radius = min(radius, max(float(from_look[rival]), from_test))
-        return radius
+        return least_of_larger(
+            len(whole.thresholds),
+            lambda among: self.look(looked, plan.look_level, among),
+            lambda rival, known: self.tested(whole, test, rival, known),
+            lambda: self.tested_floors(whole, test),
+        )
 
     def hoped_radius(self, draws: Draws, plan: Plan) -> float:
-        _, margins = self._leader(draws)
-        return 0.0 if margins is None else self.hoped_look(margins, plan).min(initial=math.inf)
+        _, contest = self._leader(draws)
+        if contest is None:
+            return 0.0
+        return self.hoped_look(contest, plan) if len(contest.thresholds) else math.inf
 
-    def ceiling(self, threshold: float, classes: int, plan: Plan) -> float:
-        n, perfect = plan.max_samples, Margins(np.ones((1, 1)), np.array([threshold]))
-        from_test = self._radius_from_test(win_test(plan, classes), self.bets(perfect), 0, n)
-        from_look = self.perfect_look(n, plan.look_level, perfect.thresholds)
-        return max(from_look.item(), from_test)
-
-    def _radius_from_test(
-        self, test: WinTest, bets: Margins, rival: int, repeats: int = 1
-    ) -> float:
-        threshold = bets.thresholds[rival]
-        mean = test.lower_mean(bets.values[rival], threshold, repeats=repeats)
-        return self.radius_from_mean(np.array(mean), threshold).item()
-
-    def _leader(self, draws: Draws) -> tuple[int, Margins | None]:
-        """The class that is ahead of all its rivals on these draws, if any is, with its margins.
+    def _leader(self, draws: Draws) -> tuple[int, Contest | None]:
+        """The class that is ahead of all its rivals on these draws, if any is, with its contest.
 
         No other class can pass the win test. A class that isn't ahead of some challenger is out,
         so a few rounds find it without comparing all pairs.
         """
-        scores = draws.mean_scores()
+        scores = draws.mean_scores(draws.count)
         contenders = np.ones(len(scores), dtype=bool)
-        leader, margins = 0, None
+        leader, contest = 0, None
         while contenders.any():
             challenger = int(np.where(contenders, scores, -np.inf).argmax())
             contenders[challenger] = False
-            if rivals := draws.head.rivals(challenger):
-                leader, margins = challenger, draws.margins(challenger, rivals, draws.count)
-                bets = self.bets(margins)
-                unbeaten = rivals.classes[bets.values.mean(axis=1) <= bets.thresholds]
+            if challenge := draws.contest(challenger, draws.count):
+                leader, contest = challenger, challenge
+                unbeaten = contest.rivals.classes[self.leads(contest) <= 0]
                 contenders &= np.bincount(unbeaten, minlength=len(scores)) > 0
-        return leader, margins
+        return leader, contest

@@ -6,6 +6,7 @@ import numpy as np
 
 from fewshot_cert.bounds.budget import Plan, split_alpha
 from fewshot_cert.bounds.intervals import squared_distance_width
+from fewshot_cert.errors import InputError
 from fewshot_cert.smoothing.certifiers.base import Certifier
 from fewshot_cert.smoothing.certifiers.mean import Lipschitz
 from fewshot_cert.smoothing.goal import DEFAULT_N, Goal
@@ -23,11 +24,16 @@ class Paper(Certifier):
     def plan(self, goal: Goal) -> Plan:
         step = goal.n or DEFAULT_N
         limit = goal.max_samples or max(_MAX_SAMPLES, step)
+        if limit > step * _MAX_SAMPLES:
+            raise InputError(
+                f"`paper` reads after every n draws, at most {_MAX_SAMPLES:,} times: raise `n` or "
+                "lower `max_samples`"
+            )
         reads = (*range(step, limit, step), limit)
         return split_alpha(goal.alpha, reads=reads, looks=() if goal.label_only else reads)
 
     def winner(self, draws: Draws, plan: Plan) -> int | None:
-        scores = draws.mean_scores()
+        scores = draws.mean_scores(draws.count)
         level = plan.win_level / (len(scores) * len(plan.reads))
         width = squared_distance_width(draws.count / 2, level, length=max(draws.head.longest, 1))
         # A pair gives ⟨f − c, f′ − c⟩ = ⟨f, f′⟩ − s(f) − s(f′). The first term shifts every
@@ -38,10 +44,9 @@ class Paper(Certifier):
         return nearest if apart and draws.head.rivals(nearest) else None
 
     def radius(self, draws: Draws, winner: int, plan: Plan) -> float:
-        rivals = draws.head.rivals(winner)
-        assert rivals is not None  # it has won
-        margins = draws.margins(winner, rivals, plan.latest_look(draws.count))
-        return float(self._lipschitz.look(margins, plan.look_level).min(initial=math.inf))
+        contest = draws.contest(winner, plan.latest_look(draws.count))
+        assert contest is not None  # it has won
+        return float(self._lipschitz.looks(contest, plan.look_level).min(initial=math.inf))
 
     def hoped_radius(self, draws: Draws, plan: Plan) -> float:
         return self._lipschitz.hoped_radius(draws, plan)
