@@ -1,13 +1,17 @@
 """The one way from an image file to pixels."""
 
 import io
+import warnings
 from pathlib import Path
 
 import numpy as np
 from numpy.typing import NDArray
 from PIL import Image, ImageOps
 
+from fewshot_cert.encoders.input_shape import checked_shape
 from fewshot_cert.errors import InputError
+
+MOST_MEGAPIXELS = 150
 
 # Named, because Pillow hands some other formats to outside programs.
 _FORMATS = ("JPEG", "PNG", "WEBP", "BMP", "TIFF", "GIF")
@@ -20,12 +24,22 @@ def read_image(
     image: str | Path | io.BytesIO | Image.Image, *, size: int, channels: int = 3
 ) -> NDArray[np.uint8]:
     """The upright image's central square, as pixels (channels, size, size). Clear is white."""
+    checked_shape((channels, size, size))
     if isinstance(image, Image.Image):
         return _pixels(image, size, channels)
     try:
-        with Image.open(image, formats=_FORMATS) as opened:
+        with (
+            warnings.catch_warnings(action="ignore", category=Image.DecompressionBombWarning),
+            Image.open(image, formats=_FORMATS) as opened,
+        ):
+            if opened.width * opened.height > MOST_MEGAPIXELS * 10**6:  # known before decoding
+                raise Image.DecompressionBombError
             return _pixels(ImageOps.exif_transpose(opened), size, channels)
-    except (OSError, ValueError, SyntaxError, Image.DecompressionBombError) as error:
+    except Image.DecompressionBombError as error:
+        raise InputError(
+            f"the image '{image}' is past the limit of {MOST_MEGAPIXELS} megapixels: shrink it"
+        ) from error
+    except (OSError, ValueError, SyntaxError) as error:
         raise InputError(
             f"can't read the image '{image}' ({error}): save it as JPEG or PNG, or remove it"
         ) from error

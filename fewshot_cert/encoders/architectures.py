@@ -1,20 +1,70 @@
-"""The encoders that a config or a checkpoint can name."""
+"""The encoders that a config or a file can name."""
 
 from collections.abc import Mapping
 from typing import Any
 
+import torch
 from torch import nn
 
+from fewshot_cert.encoders.backbone import Backbone
+from fewshot_cert.encoders.compiled import eager
 from fewshot_cert.encoders.conv4 import Conv4
+from fewshot_cert.encoders.fingerprint import encoder_fingerprint
+from fewshot_cert.encoders.huggingface import HuggingFace
+from fewshot_cert.encoders.resnet12 import ResNet12
+from fewshot_cert.encoders.tracing import has_hooks
+from fewshot_cert.encoders.validation import first_problem
+from fewshot_cert.encoders.weights import fill
 from fewshot_cert.errors import InputError
 
-ARCHITECTURES = {"conv4": Conv4}
+ARCHITECTURES: dict[str, type[Backbone]] = {
+    kind.name: kind for kind in (Conv4, ResNet12, HuggingFace)
+}
+OWN = "own"  # the name of every other architecture: only its user can build it
 
 
 def build_encoder(description: Mapping[str, Any]) -> nn.Module:
     """A new encoder from its `name` and its constructor's arguments."""
     arguments = dict(description)
-    name = arguments.pop("name")
-    if name not in ARCHITECTURES:
+    name = arguments.pop("name", None)
+    if not isinstance(name, str) or name not in ARCHITECTURES:
         raise InputError(f"unknown encoder {name!r}: choose from {', '.join(ARCHITECTURES)}")
-    return ARCHITECTURES[name](**arguments)
+    try:
+        return ARCHITECTURES[name](**arguments)
+    except InputError:
+        raise
+    except Exception as error:  # each library refuses a bad value in a way of its own
+        raise InputError(f"impossible settings for {name}: {first_problem(error)}") from error
+
+
+def rebuilt(
+    description: Mapping[str, Any], weights: Mapping[str, torch.Tensor], *, source: object
+) -> nn.Module:
+    """The described encoder, around these very tensors."""
+    # No memory is taken on the description's word, and no time or random state on initial weights.
+    with torch.device("meta"):
+        encoder = build_encoder(description)
+    fill(encoder, weights, source=source)
+    return encoder
+
+
+def describe(encoder: nn.Module, shape: tuple[int, ...] | None = None) -> dict[str, Any]:
+    """What `build_encoder` would make this very encoder from or, failing that, a note of it."""
+    encoder = eager(encoder)
+    if isinstance(encoder, Backbone) and _is_as_built(encoder):
+        return encoder.architecture
+    size = {"channels": shape[0], "image_size": shape[1]} if shape and shape[1] == shape[2] else {}
+    return {"name": OWN, "class": type(encoder).__qualname__, **size}
+
+
+def _is_as_built(encoder: Backbone) -> bool:
+    """False for a subclass, and once a layer has been swapped or hooked."""
+    try:
+        twin = rebuilt(encoder.architecture, encoder.state_dict(), source=None)
+    except InputError:
+        return False
+    return (
+        type(twin) is type(encoder)
+        and not has_hooks(encoder)
+        and encoder_fingerprint(twin) == encoder_fingerprint(encoder)
+    )

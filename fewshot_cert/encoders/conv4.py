@@ -3,21 +3,18 @@
 from torch import Tensor, nn
 from torch.nn import functional
 
-from fewshot_cert.errors import InputError
+from fewshot_cert.encoders.backbone import Backbone
 
 _BLOCKS = 4
 _FILTERS = 64
 
 
-class Conv4(nn.Module):
-    """Images in [0, 1], of shape (N, channels, image_size, image_size), to unit-length vectors."""
+class Conv4(Backbone):
+    name, smallest_side = "conv4", 2**_BLOCKS
 
     def __init__(self, *, channels: int, image_size: int, width: int = 512) -> None:
-        super().__init__()
+        super().__init__(channels=channels, image_size=image_size, width=width)
         side = image_size // 2**_BLOCKS
-        if side < 1:
-            raise InputError(f"conv4 needs `image_size` of at least {2**_BLOCKS}, got {image_size}")
-        self.input_shape = (channels, image_size, image_size)
         self.blocks = nn.Sequential(
             *(_block(_FILTERS if depth else channels) for depth in range(_BLOCKS))
         )

@@ -7,6 +7,8 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from fewshot_cert.encoders.compiled import COMPILER_ATTRIBUTES, eager, eager_name
+
 
 def fingerprint(parts: Iterable[object]) -> str:
     """A digest of tensors and plain values, the same on any device and in any memory layout."""
@@ -27,10 +29,15 @@ def weights_fingerprint(encoder: nn.Module) -> str:
 
 def encoder_fingerprint(encoder: nn.Module) -> str:
     """A digest of the layers' types, attributes and weights. Of code it sees only the names."""
-    common = vars(nn.Module())
+    common = {*vars(nn.Module()), *COMPILER_ATTRIBUTES}
     layers = [
-        (name, type(layer), sorted(item for item in vars(layer).items() if item[0] not in common))
+        (
+            eager_name(name),
+            type(layer),
+            sorted(i for i in vars(layer).items() if i[0] not in common),
+        )
         for name, layer in encoder.named_modules()
+        if eager(layer) is layer
     ]
     return fingerprint([weights_fingerprint(encoder), *_leaves(layers)])
 

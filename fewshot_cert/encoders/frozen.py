@@ -8,8 +8,9 @@ from types import FunctionType
 from typing import Any
 
 import torch
-from torch import nn
+from torch import Tensor, nn
 
+from fewshot_cert.encoders.compiled import COMPILER_ATTRIBUTES, eager
 from fewshot_cert.encoders.fingerprint import encoder_fingerprint, weights_fingerprint
 from fewshot_cert.encoders.tracing import has_hooks
 from fewshot_cert.errors import InputError
@@ -27,14 +28,11 @@ class FrozenModule:
     """A copy of the module or, where a copy could differ from it, the module itself, watched."""
 
     def __init__(self, module: nn.Module) -> None:
-        self.module = module
-        if not _may_reach_back(module):
-            with suppress(Exception):  # a lock, say, or a tensor with a gradient history
-                self.module = copy.deepcopy(module)
+        module = eager(module)
+        self.module = copy_if_faithful(module)
         self._watched_weights = weights_fingerprint(module) if self.module is module else None
         self.fingerprint = encoder_fingerprint(module)
-        tensors = chain(module.parameters(), module.buffers())
-        like = next((t for t in tensors if t.is_floating_point()), torch.empty(0).float())
+        like = first_weight(module)
         self.device, self.dtype = like.device, like.dtype
 
     def require_unchanged(self) -> None:
@@ -62,9 +60,28 @@ class FrozenModule:
                 part.training = training
 
 
+def copy_if_faithful(module: nn.Module) -> nn.Module:
+    """A copy or, where a copy could differ from it, the module itself."""
+    if not _may_reach_back(module):
+        with suppress(Exception):  # a lock, say, or a tensor with a gradient history
+            return copy.deepcopy(module)
+    return module
+
+
+def first_weight(module: nn.Module) -> Tensor:
+    """A tensor with the device and precision that the module's input must have."""
+    tensors = chain(module.parameters(), module.buffers())
+    return next((t for t in tensors if t.is_floating_point()), torch.empty(0).float())
+
+
 def _may_reach_back(module: nn.Module) -> bool:
     """Functions aren't copied, so a copy's hooks and lambdas would still use the original."""
-    attributes = (value for part in module.modules() for value in vars(part).values())
+    attributes = (
+        value
+        for part in module.modules()
+        for name, value in vars(part).items()
+        if name not in COMPILER_ATTRIBUTES
+    )
     return has_hooks(module) or any(
         isinstance(value, FunctionType) and not str(value.__module__).startswith("torch")
         for value in attributes

@@ -17,6 +17,7 @@ from fewshot_cert.encoders.probe import (
     require_independence,
     rounding_tolerance,
 )
+from fewshot_cert.encoders.resized import Resize
 from fewshot_cert.encoders.rewrite import rewritten
 from fewshot_cert.errors import InputError
 
@@ -59,10 +60,19 @@ class InferenceEncoder:
         self._frozen = FrozenModule(encoder)
         self.device, self.fingerprint = self._frozen.device, self._frozen.fingerprint
         self.input_shape: tuple[int, ...] | None = getattr(encoder, "input_shape", None)
+        self.dtype = self._frozen.dtype
+        resizes = (part for part in encoder.modules() if isinstance(part, Resize))
+        self._inner_pixels = max((math.prod(resize.size) for resize in resizes), default=1)
         self._plain = _Form(self._frozen.module, self._frozen.dtype)
         self._tolerance = rounding_tolerance(self._frozen.dtype)
         self._forms: dict[torch.Size, _Form] = {}
         self._batch_size = batch_size
+
+    @property
+    def module(self) -> nn.Module:
+        """The encoder as it was given, before any rewriting."""
+        self._frozen.require_unchanged()
+        return self._frozen.module
 
     def prepare(self, image: Tensor, sigma: float) -> None:
         """Check the encoder and pick its form, once for each image shape."""
@@ -84,7 +94,7 @@ class InferenceEncoder:
     def batch_size(self, shape: torch.Size) -> int:
         """How many images of this shape go through the encoder at once."""
         pixels = _BATCH_PIXELS["cpu" if self.device.type == "cpu" else "accelerator"]
-        fitting = 2 ** math.floor(math.log2(pixels / math.prod(shape[1:])))
+        fitting = 2 ** math.floor(math.log2(pixels / max(math.prod(shape[1:]), self._inner_pixels)))
         return self._batch_size or int(min(max(fitting, 2), _LARGEST_BATCH))
 
     def embed(self, batches: Iterable[Tensor], *, spot_check: bool = False) -> Tensor:

@@ -1,7 +1,22 @@
-"""An encoder at another resolution."""
+"""Resizing inside an encoder, and so after the noise."""
 
 from torch import Tensor, nn
 from torch.nn import functional
+
+from fewshot_cert.encoders.input_shape import checked_shape
+
+
+class Resize(nn.Module):
+    """To the height and width of `shape`."""
+
+    def __init__(self, shape: tuple[int, ...]) -> None:
+        super().__init__()
+        self.size = checked_shape(shape)[1:]
+
+    def forward(self, images: Tensor) -> Tensor:
+        # The CPU's kernel has no half precision.
+        resized = functional.interpolate(images.float(), self.size, mode="bilinear", antialias=True)
+        return resized.to(images.dtype)
 
 
 class Resized(nn.Module):
@@ -9,10 +24,9 @@ class Resized(nn.Module):
 
     def __init__(self, encoder: nn.Module, shape: tuple[int, ...], *, image_size: int) -> None:
         super().__init__()
+        self.input_shape = checked_shape((shape[0], image_size, image_size))
+        self.resize = Resize(shape)
         self.encoder = encoder
-        self.size = shape[1:]
-        self.input_shape = (shape[0], image_size, image_size)
 
     def forward(self, images: Tensor) -> Tensor:
-        resized = functional.interpolate(images, self.size, mode="bilinear", antialias=True)
-        return self.encoder(resized)
+        return self.encoder(self.resize(images))

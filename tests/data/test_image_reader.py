@@ -82,3 +82,14 @@ def test_an_unreadable_image_is_named(tmp_path, keep):
     (tmp_path / "otter.png").write_bytes((tmp_path / "otter.png").read_bytes()[:keep])
     with pytest.raises(ValueError, match=r"can't read the image '.*otter\.png'"):
         read_image(tmp_path / "otter.png", size=16)
+
+
+@pytest.mark.parametrize("side", [12_500, 60_000])
+def test_a_huge_image_is_refused_from_its_header(tmp_path, side):
+    GREY.save(tmp_path / "huge.bmp")
+    content = (tmp_path / "huge.bmp").read_bytes()
+    (tmp_path / "huge.bmp").write_bytes(
+        content[:18] + 2 * side.to_bytes(4, "little") + content[26:]
+    )
+    with pytest.raises(ValueError, match="past the limit of 150 megapixels"):
+        read_image(tmp_path / "huge.bmp", size=16)

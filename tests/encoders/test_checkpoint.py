@@ -34,6 +34,19 @@ def test_a_loaded_encoder_is_differentiable_and_gives_unit_vectors(content, tmp_
     assert images.grad.abs().sum() > 0
 
 
+def test_a_checkpoint_of_a_compiled_run_loads_eagerly(content, tmp_path):
+    plain = content["state_dict"]
+    content["state_dict"] = {k.replace(".", "._orig_mod.", 1): v for k, v in plain.items()}
+    encoder = load_encoder(saved(content, tmp_path))
+    torch.testing.assert_close(encoder.state_dict(prefix="encoder."), plain)
+
+
+def test_resnet12_has_the_size_that_the_literature_gives():
+    encoder = build_encoder({"name": "resnet12", "channels": 3, "image_size": 84})
+    assert sum(weight.numel() for weight in encoder.parameters()) == 12_424_320
+    assert encoder(torch.rand(1, 3, 84, 84)).shape == (1, 640)
+
+
 def test_loading_runs_no_code(content, tmp_path):
     class Trap:
         def __reduce__(self):

@@ -1,0 +1,100 @@
+"""A `transformers` network as an encoder, built from a description alone."""
+
+from types import ModuleType
+from typing import Annotated, Any, Literal
+
+import torch
+from pydantic import BaseModel, Field
+from torch import Tensor, nn
+from torch.nn import functional
+
+from fewshot_cert.encoders.backbone import Backbone
+from fewshot_cert.encoders.resized import Resize
+from fewshot_cert.errors import InputError
+
+_MOST_PATCHES_A_SIDE = 128
+
+_Depth = Annotated[int, Field(ge=1, le=128)]
+_Size = Annotated[int, Field(ge=1, le=2**16)]
+
+
+class NetworkConfig(BaseModel):
+    """The part of a model's config that says what it computes.
+
+    The rest is dropped, since some of its keys make `transformers` fetch or import code.
+    """
+
+    model_type: Literal["dinov2", "dinov2_with_registers", "vit", "resnet"]
+    num_channels: Literal[1, 3] = 3
+    hidden_act: Literal["gelu", "gelu_new", "quick_gelu", "relu", "silu"] | None = None
+    # Vision transformers
+    hidden_size: _Size | None = None
+    intermediate_size: _Size | None = None
+    mlp_ratio: _Size | None = None
+    num_hidden_layers: _Depth | None = None
+    num_attention_heads: _Depth | None = None
+    num_register_tokens: Annotated[int, Field(ge=0, le=128)] | None = None
+    image_size: _Size | None = None
+    patch_size: _Size | None = None
+    layer_norm_eps: float | None = None
+    qkv_bias: bool | None = None
+    use_swiglu_ffn: bool | None = None
+    use_mask_token: bool | None = None
+    # ResNets
+    embedding_size: _Size | None = None
+    hidden_sizes: Annotated[list[_Size], Field(max_length=8)] | None = None
+    depths: Annotated[list[_Depth], Field(max_length=8)] | None = None
+    layer_type: Literal["basic", "bottleneck"] | None = None
+    downsample_in_first_stage: bool | None = None
+    downsample_in_bottleneck: bool | None = None
+
+
+class HuggingFace(Backbone):
+    """Resizes to `resolution`, normalises, and takes the class token or the pooled features."""
+
+    name = "huggingface"
+    mean: Tensor
+    std: Tensor
+
+    def __init__(
+        self, *, channels: int, image_size: int, resolution: int, config: dict[str, Any]
+    ) -> None:
+        known = NetworkConfig.model_validate(config)
+        config = known.model_dump(exclude_none=True)
+        super().__init__(
+            channels=channels, image_size=image_size, resolution=resolution, config=config
+        )
+        if channels not in (1, known.num_channels):
+            raise InputError(f"this backbone takes {known.num_channels} channels, not {channels}")
+        patch = known.patch_size
+        if patch and (resolution % patch or resolution > patch * _MOST_PATCHES_A_SIDE):
+            raise InputError(
+                f"`resolution` must be a multiple of the backbone's patch size, {patch}, and at "
+                f"most {_MOST_PATCHES_A_SIDE} patches; got {resolution}"
+            )
+        shape = (channels, resolution, resolution)
+        self.resize = nn.Identity() if resolution == image_size else Resize(shape)
+        self.register_buffer("mean", torch.zeros(known.num_channels, 1, 1))
+        self.register_buffer("std", torch.ones(known.num_channels, 1, 1))
+        transformers, is_vit = import_transformers(), known.model_type == "vit"
+        self.network = transformers.AutoModel.from_config(
+            transformers.AutoConfig.for_model(**config),
+            **({"add_pooling_layer": False} if is_vit else {}),
+        )
+        self._options = {"interpolate_pos_encoding": True} if is_vit else {}
+
+    def forward(self, images: Tensor) -> Tensor:
+        pixels = (self.resize(images) - self.mean) / self.std  # grey is spread over the channels
+        features = self.network(pixels, **self._options).last_hidden_state
+        pooled = features[:, 0] if features.ndim == 3 else features.mean(dim=(2, 3))
+        return functional.normalize(pooled, dim=1)
+
+
+def import_transformers() -> ModuleType:
+    try:
+        import transformers
+    except ImportError as error:
+        raise InputError(
+            "Hugging Face backbones need an extra: pip install 'fewshot_cert[huggingface]'"
+        ) from error
+    return transformers

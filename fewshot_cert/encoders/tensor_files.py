@@ -1,0 +1,87 @@
+"""Files of named tensors with a header of plain values: safetensors, or `torch.save`'s archive."""
+
+import json
+import os
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from safetensors import SafetensorError, safe_open
+from safetensors.torch import save_file
+from torch import Tensor
+
+from fewshot_cert.atomic import replacing
+from fewshot_cert.encoders.fingerprint import fingerprint
+from fewshot_cert.encoders.torch_archive import read_archive
+from fewshot_cert.encoders.validation import first_problem
+from fewshot_cert.errors import InputError
+
+HEADER_KEY = "fewshot_cert"
+_CHECKSUM_KEY = "checksum"
+
+
+@dataclass(frozen=True)
+class TensorFile:
+    tensors: dict[str, Tensor]
+    header: object  # None in a file that something else wrote
+
+    def under(self, prefix: str) -> dict[str, Tensor]:
+        return {k.removeprefix(prefix): v for k, v in self.tensors.items() if k.startswith(prefix)}
+
+
+def read_tensor_file(path: str | os.PathLike[str]) -> TensorFile:
+    """Read either kind, whatever its suffix, onto the CPU and without running any code from it."""
+    if not Path(path).is_file():
+        raise InputError(f"'{path}' is not a file: give a run's best.ckpt, or a saved classifier")
+    with open(path, "rb") as file:
+        is_archive = file.read(4) == b"PK\x03\x04"
+    try:
+        return _read_torch(Path(path)) if is_archive else _read_safetensors(Path(path))
+    except Exception as error:  # neither reader says what it raises for bad bytes
+        raise InputError(
+            f"'{path}' is damaged, or holds more than weights and plain settings "
+            f"({first_problem(error)[:200]}): get it again, or save only its state_dict"
+        ) from error
+
+
+def write_tensor_file(
+    path: str | os.PathLike[str], tensors: dict[str, Tensor], header: Mapping[str, Any]
+) -> None:
+    """Write safetensors. An older file at `path` stays until the new one is whole."""
+    text = json.dumps(header, allow_nan=False)
+    try:
+        with replacing(Path(path)) as scratch:
+            scratch.touch()
+            usual_mode = scratch.stat().st_mode  # safetensors would make it private
+            save_file(tensors, scratch, {HEADER_KEY: text, _CHECKSUM_KEY: _checksum(text, tensors)})
+            scratch.chmod(usual_mode)
+    except (OSError, SafetensorError) as error:
+        reason = getattr(error, "strerror", None) or error
+        raise InputError(f"can't write '{path}' ({reason}): choose another path") from error
+
+
+def _read_torch(path: Path) -> TensorFile:
+    content = read_archive(path)
+    if not isinstance(content, dict):
+        raise ValueError("it holds no named tensors")
+    state = content.get("state_dict", content)
+    tensors = {str(name): v.detach() for name, v in state.items() if isinstance(v, Tensor)}
+    return TensorFile(tensors, content.get(HEADER_KEY))
+
+
+def _read_safetensors(path: Path) -> TensorFile:
+    with safe_open(path, "pt") as file:
+        metadata, names = file.metadata() or {}, file.keys()
+        tensors = {name: file.get_tensor(name).clone() for name in names}  # not tied to the file
+    if HEADER_KEY not in metadata:
+        return TensorFile(tensors, None)
+    if metadata.get(_CHECKSUM_KEY) != _checksum(metadata[HEADER_KEY], tensors):
+        raise ValueError("its checksum is wrong")
+    return TensorFile(tensors, json.loads(metadata[HEADER_KEY]))
+
+
+def _checksum(header: str, tensors: Mapping[str, Tensor]) -> str:
+    return fingerprint(
+        [header, *(part for name in sorted(tensors) for part in (name, tensors[name]))]
+    )
