@@ -1,27 +1,35 @@
 """The smoothed few-shot classifier."""
 
+import os
 from collections import Counter
 from collections.abc import Iterable, Sequence
-from typing import Any, TypedDict, Unpack
+from typing import TypedDict, Unpack
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 
+from fewshot_cert.encoders.checkpoint import (
+    Checkpoint,
+    precision_of,
+    read_checkpoint,
+    write_checkpoint,
+)
 from fewshot_cert.encoders.fingerprint import fingerprint
 from fewshot_cert.errors import InputError
 from fewshot_cert.progress import progress_bar
 from fewshot_cert.smoothing.adaptive import Question, answer
-from fewshot_cert.smoothing.arguments import is_whole
 from fewshot_cert.smoothing.certificate import Certificate
 from fewshot_cert.smoothing.certifiers import certifier_for
 from fewshot_cert.smoothing.goal import DEFAULT_ALPHA, Goal
-from fewshot_cert.smoothing.heads import head_named
 from fewshot_cert.smoothing.images import checked_images, unit_pixels
+from fewshot_cert.smoothing.limits import require_within_limits
 from fewshot_cert.smoothing.margins import Label, LinearHead
 from fewshot_cert.smoothing.noise import seed_or_entropy
-from fewshot_cert.smoothing.reach import require_reachable
+from fewshot_cert.smoothing.reach import require_reachable_by
 from fewshot_cert.smoothing.sampler import Sampler
+from fewshot_cert.smoothing.saved import SavedState, packed, require_same_function, unpacked
+from fewshot_cert.smoothing.support import SupportSet, plain_labels
 
 Images = Tensor | np.ndarray
 
@@ -62,14 +70,10 @@ class SmoothedClassifier:
         progress: bool = True,
     ) -> None:
         self._certifier = certifier_for(rule=rule, bound=bound)
-        self._fit_head = head_named(head)
+        self._support = SupportSet(head)
         self.sampler = Sampler(encoder, sigma, batch_size=batch_size)
         self._progress = progress
         self._shape = self.sampler.encoder.input_shape
-        self._support: list[Tensor] = []
-        self._support_labels: list[Label] = []
-        self._head: LinearHead | None = None
-        self._fixed = False
 
     @classmethod
     def from_prototypes(
@@ -85,7 +89,7 @@ class SmoothedClassifier:
         """
         classifier = cls(encoder, sigma, **options)
         given = _checked_array("prototypes", prototypes, dimensions=2)
-        classifier._add_support(given, range(len(given)))
+        classifier._support.add(given, range(len(given)))
         classifier.linear_head()
         return classifier
 
@@ -103,9 +107,61 @@ class SmoothedClassifier:
         given = _checked_array("biases", biases, dimensions=1)
         if len(given) != len(weights):
             raise InputError(f"{len(weights)} classes need as many biases, got {len(given)}")
-        classifier._head = LinearHead(classifier._support[0], given, classifier.labels)
-        classifier._fixed = True
+        classifier._support.use_head(classifier._support.embeddings(), given, fixed=True)
         return classifier
+
+    @classmethod
+    def load(
+        cls,
+        path: str | os.PathLike[str],
+        encoder: nn.Module | None = None,
+        *,
+        device: str | torch.device | None = None,
+        batch_size: int | None = None,
+        progress: bool = True,
+    ) -> "SmoothedClassifier":
+        """The classifier that `save` wrote. No code is run from the file.
+
+        Args:
+            encoder: for an architecture of your own, an instance of it. A copy of it gets the
+                file's weights, and any that don't fit are an error.
+            device: where to run: by default the CPU, or `encoder`'s device.
+        """
+        checkpoint = read_checkpoint(path, encoder)
+        if device is not None:
+            checkpoint.encoder.to(device)
+        return cls.from_checkpoint(checkpoint, path, batch_size=batch_size, progress=progress)
+
+    @classmethod
+    def from_checkpoint(
+        cls, checkpoint: Checkpoint, source: object, **options: Unpack[Options]
+    ) -> "SmoothedClassifier":
+        """The classifier in a file, `source`, that is already read. `options` override its own."""
+        if checkpoint.classifier is None:
+            raise InputError(
+                f"'{source}' holds an encoder but no classes: use `load_encoder`, then `enroll`"
+            )
+        state, support = unpacked(checkpoint.classifier, source)
+        if not (options.get("rule") or options.get("bound")):
+            options["rule"], options["bound"] = state.rule, state.bound
+        classifier = cls(checkpoint.encoder, state.sigma, **options)
+        require_same_function(checkpoint.classifier, state, classifier.sampler, source)
+        classifier._support, classifier._shape = support, tuple(state.shape or ()) or None
+        return classifier
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Write the encoder, supports, head, labels, σ, rule and precision to one file."""
+        state = SavedState(
+            sigma=self.sigma,
+            rule=self.rule,
+            bound=self.bound,
+            head=self._support.head_name,
+            fixed=self._support.fixed,
+            labels=self._support.labels,
+            shape=list(self._shape) if self._shape else None,
+        )
+        part = packed(state, self._support, self.sampler)
+        write_checkpoint(path, self.sampler.encoder.module, shape=self._shape, classifier=part)
 
     @property
     def sigma(self) -> float:
@@ -122,18 +178,31 @@ class SmoothedClassifier:
     @property
     def labels(self) -> tuple[Label, ...]:
         """The classes, in the order in which they were first enrolled."""
-        return tuple(dict.fromkeys(self._support_labels))
+        return tuple(self._support.classes)
+
+    @property
+    def precision(self) -> str:
+        """Of the encoder's arithmetic. Another precision would be another classifier."""
+        return precision_of(self.sampler.encoder.module)
+
+    @property
+    def image_shape(self) -> tuple[int, ...] | None:
+        """(C, H, W), once the encoder or the first `enroll` has settled it."""
+        return self._shape
 
     def enroll(self, images: Images, labels: Iterable[Label] | Tensor | np.ndarray) -> None:
         """Add support images (N, C, H, W), with a str or int label each, to new or old classes."""
-        if self._fixed:
-            raise InputError("this classifier's last layer was fitted elsewhere, so it can't enrol")
-        images, plain_labels = checked_images(images, self._shape), _plain_labels(labels)
-        if len(plain_labels) != len(images):
-            raise InputError(f"{len(images)} images need as many labels, got {len(plain_labels)}")
+        images, labels = checked_images(images, self._shape), plain_labels(labels)
+        if len(labels) != len(images):
+            raise InputError(f"{len(images)} images need as many labels, got {len(labels)}")
+        self._support.require_room(labels)
         if len(images):
-            self._add_support(self._embed(images), plain_labels)
+            self._support.add(self.sampler.clean(images).cpu(), labels)
             self._shape = tuple(images.shape[1:])
+
+    def remove(self, label: Label) -> None:
+        """Forget a class, as if it had never been enrolled."""
+        self._support.remove(*plain_labels([label]))
 
     def certify(
         self,
@@ -175,46 +244,17 @@ class SmoothedClassifier:
         certificates = self._answer(images, Goal(alpha, max_samples=max_samples), seed)
         return [certificate.label for certificate in certificates]
 
-    def _embed(self, images: Tensor) -> Tensor:
-        embeddings = self.sampler.clean(images).cpu()
-        if self._support and embeddings.shape[1] != self._support[0].shape[1]:
-            raise InputError(
-                f"the encoder gives vectors of dimension {embeddings.shape[1]}, but the "
-                f"prototypes have dimension {self._support[0].shape[1]}"
-            )
-        return embeddings
-
-    def _add_support(self, embeddings: Tensor, labels: Iterable[Label]) -> None:
-        self._support.append(embeddings)
-        self._support_labels.extend(labels)
-        self._head = None
-
     def linear_head(self) -> LinearHead:
         """The scores that the enrolled images give, on unit-length embeddings."""
-        if self._head is None:
-            indices = {label: index for index, label in enumerate(self.labels)}
-            if len(indices) < 2:
-                raise InputError(
-                    f"classifying needs at least two classes, but there are {len(indices)}: "
-                    "`enroll` more"
-                )
-            classes = torch.tensor([indices[label] for label in self._support_labels])
-            self._head = LinearHead(*self._fit_head(torch.cat(self._support), classes), self.labels)
-        return self._head
+        return self._support.head()
 
     def _answer(self, images: Images, goal: Goal, seed: int | None) -> list[Certificate]:
         images, head = checked_images(images, self._shape), self.linear_head()
         seed = seed_or_entropy(seed)
-        if goal.radii and head.easiest_threshold is not None:
-            require_reachable(
-                self._certifier,
-                goal,
-                sigma=self.sigma,
-                classes=len(head.labels),
-                threshold=head.easiest_threshold,
-            )
+        require_within_limits(classes=len(head.labels), n=goal.n)
+        require_reachable_by(head, self._certifier, goal, self.sigma)
         if len(images):
-            self._embed(images[:1])  # checks that the prototypes fit the encoder
+            self._support.require_dimension(self.sampler.clean(images[:1]))
         questions = [Question(head, self._certifier, goal, self._certifier.plan(goal))]
         certificates: list[Certificate] = []
         seen: Counter[str] = Counter()  # copies of one image must not fail together
@@ -231,18 +271,6 @@ class SmoothedClassifier:
                 )
                 seen[pixels] += 1
         return certificates
-
-
-def _plain_labels(labels: Iterable[Label] | Tensor | np.ndarray) -> list[Label]:
-    if isinstance(labels, str) or not isinstance(labels, Iterable):
-        raise InputError(f"labels must be a list with one label an image, got {labels!r}")
-    plain: list[Label] = []
-    for given in labels:
-        label: Any = given.tolist() if isinstance(given, Tensor | np.generic) else given
-        if not (isinstance(label, str) or is_whole(label)):
-            raise InputError(f"a label must be a str or an int, got {label!r}")
-        plain.append(label if isinstance(label, str) else int(label))
-    return plain
 
 
 def _checked_array(name: str, values: Tensor | np.ndarray, *, dimensions: int) -> Tensor:

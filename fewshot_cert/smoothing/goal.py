@@ -7,6 +7,7 @@ import numpy as np
 
 from fewshot_cert.errors import InputError
 from fewshot_cert.smoothing.arguments import is_number, is_whole
+from fewshot_cert.smoothing.limits import LARGEST_N, MOST_SAMPLES
 
 DEFAULT_N = 1000
 DEFAULT_ALPHA = 1e-3
@@ -25,12 +26,14 @@ class Goal:
         if not (is_number(self.alpha) and 0 < self.alpha < 1):
             raise InputError(f"`alpha` must lie strictly between 0 and 1, got {self.alpha!r}")
         object.__setattr__(self, "alpha", float(self.alpha))
-        for name in ("n", "max_samples"):
+        for name, limit in (("n", LARGEST_N), ("max_samples", MOST_SAMPLES)):
             count = getattr(self, name)
             if count is None:
                 continue
             if not (is_whole(count) and count >= 1):
                 raise InputError(f"`{name}` must be a whole number from 1, got {count!r}")
+            if count > limit:
+                raise InputError(f"`{name}` is {count:,}, past the limit of {limit:,}: lower it")
             object.__setattr__(self, name, int(count))
         if self.n and self.radii:
             raise InputError("give `n` (the best radius from n draws) or `radius`, not both")

@@ -4,6 +4,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from fewshot_cert.encoders.input_shape import checked_shape
 from fewshot_cert.errors import InputError
 
 
@@ -18,6 +19,7 @@ def checked_images(images: Tensor | np.ndarray, shape: tuple[int, ...] | None) -
             f"images must be a batch of shape (N, C, H, W), got {tuple(images.shape)}: "
             "for one image, pass image[None]"
         )
+    checked_shape(images.shape[1:])
     if shape is not None and images.shape[1:] != tuple(shape):
         raise InputError(
             f"images have shape {tuple(images.shape[1:])} (channels, height, width), but this "

@@ -24,6 +24,24 @@ def test_enrolling_in_steps_equals_enrolling_at_once():
     assert in_steps.predict(images, seed=0) == labels
 
 
+def test_enrolling_embeds_only_the_new_images():
+    seen = []
+    classifier = enrolled(Function(lambda images: seen.append(len(images)) or images.flatten(1)))
+    seen.clear()
+    classifier.enroll(between(0.1), ["a"])
+    classifier.remove("b")
+    assert (classifier.linear_head().labels, seen) == (("a", "c"), [1])
+
+
+@pytest.mark.parametrize("head", ["prototype", "ridge"])
+def test_a_removed_class_leaves_no_trace(head):
+    never, removed = SmoothedClassifier(centred(), SIGMA, head=head), enrolled(head=head)
+    never.enroll(corners()[[0, 2]], ["a", "c"])
+    removed.predict(corners())
+    removed.remove("b")
+    assert removed.certify(corners(), n=100, seed=0) == never.certify(corners(), n=100, seed=0)
+
+
 @pytest.mark.parametrize("labels", [torch.tensor([5, 3, 9]), np.array([5, 3, 9])])
 def test_array_labels_come_back_as_plain_ints(labels):
     classifier = SmoothedClassifier(centred(), SIGMA)
@@ -126,6 +144,18 @@ def rarely_nan(images):
         (lambda: enrolled().enroll(corners(), ["a"]), "3 images need as many labels"),
         (lambda: enrolled().enroll(corners(), "abc"), "labels must be a list"),
         (lambda: enrolled().enroll(corners(), [0.5, 1, None]), "must be a str or an int"),
+        (lambda: enrolled().remove("d"), "no class 'd' to remove"),
+        (lambda: enrolled().certify(corners(), n=10**7 + 1), "`n` is 10,000,001, past the limit"),
+        (lambda: enrolled().predict(corners(), max_samples=10**12), "past the limit"),
+        (lambda: enrolled(bound="paper").certify(corners(), n=1, max_samples=10**8), "raise `n`"),
+        (lambda: enrolled().certify(torch.zeros(1, 1, 1025, 1024)), "limit of 1024×1024"),
+        (lambda: enrolled().enroll(corners(1).expand(10**5, 1, 2, 3), range(10**5)), "100,003 cl"),
+        (
+            lambda: SmoothedClassifier.from_prototypes(centred(), torch.rand(200, 6), 1).certify(
+                corners(), n=10**7
+            ),
+            "lower `n` to 5,000,000",
+        ),
         (lambda: only_one_class().certify(corners()), "at least two classes"),
         (lambda: SmoothedClassifier(centred(), 1).predict(corners()), "at least two classes"),
         (lambda: SmoothedClassifier.from_prototypes(centred(), torch.eye(1), 1), "two classes"),

@@ -1,0 +1,85 @@
+"""What a saved classifier holds beside its encoder."""
+
+import torch
+from pydantic import ValidationError
+from torch import Tensor
+
+from fewshot_cert.encoders.input_shape import checked_shape
+from fewshot_cert.encoders.probe import agree, rounding_tolerance
+from fewshot_cert.encoders.tensor_files import TensorFile
+from fewshot_cert.encoders.validation import Strict, first_problem
+from fewshot_cert.errors import InputError
+from fewshot_cert.smoothing.sampler import Sampler
+from fewshot_cert.smoothing.support import SupportSet
+
+_BETWEEN_MACHINES = 1e-3  # how far another device's rounding may move an embedding
+
+
+class SavedState(Strict):
+    sigma: float
+    rule: str
+    bound: str
+    head: str
+    fixed: bool
+    labels: list[int | str]  # one for each support embedding
+    shape: list[int] | None
+
+
+def packed(state: SavedState, support: SupportSet, sampler: Sampler) -> TensorFile:
+    tensors = {"support": support.embeddings()}
+    if len(support.classes) > 1:  # fitting it again could round differently
+        head = support.head()
+        tensors |= {"weights": head.weights, "biases": torch.from_numpy(head.biases)}
+    if state.shape:
+        tensors["witness"] = _witness(sampler, state.shape)
+    return TensorFile(tensors, state.model_dump())
+
+
+def unpacked(part: TensorFile, source: object) -> tuple[SavedState, SupportSet]:
+    try:
+        state = SavedState.model_validate(part.header)
+        support = SupportSet(state.head)
+        embeddings = _tensor(part, "support", len(state.labels), None)
+        support.add(embeddings, state.labels)
+        if (classes := len(support.classes)) > 1:
+            weights = _tensor(part, "weights", classes, embeddings.shape[1])
+            support.use_head(weights, _tensor(part, "biases", classes), fixed=state.fixed)
+        if state.shape is not None:
+            checked_shape(state.shape)
+            _tensor(part, "witness", 1, None)
+    except (ValidationError, InputError) as error:
+        raise InputError(f"'{source}' is damaged ({first_problem(error)}): get it again") from error
+    return state, support
+
+
+def require_same_function(
+    part: TensorFile, state: SavedState, sampler: Sampler, source: object
+) -> None:
+    """Equal weights aren't enough: the code around them must compute the same."""
+    tolerance = max(_BETWEEN_MACHINES, rounding_tolerance(sampler.encoder.dtype))
+    if state.shape and not agree(
+        _witness(sampler, state.shape), part.tensors["witness"], tolerance
+    ):
+        raise InputError(
+            f"the weights in '{source}' fit this encoder, but it embeds images differently from "
+            "the one that was saved: use the same class and settings, or enrol again"
+        )
+
+
+def _witness(sampler: Sampler, shape: list[int]) -> Tensor:
+    """The embedding of one fixed image, in which every grey level occurs."""
+    levels = torch.arange(torch.Size(shape).numel()) * 157 % 256
+    return sampler.clean(levels.to(torch.uint8).reshape(1, *shape)).cpu()
+
+
+def _tensor(part: TensorFile, name: str, *shape: int | None) -> Tensor:
+    tensor = part.tensors.get(name)
+    if (
+        tensor is None
+        or tensor.dtype != torch.float64
+        or tensor.ndim != len(shape)
+        or any(size not in (None, found) for size, found in zip(shape, tensor.shape, strict=True))
+        or not tensor.isfinite().all()
+    ):
+        raise InputError(f"its tensor {name!r} is missing or malformed")
+    return tensor
