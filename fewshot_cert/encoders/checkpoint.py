@@ -13,7 +13,7 @@ from pydantic import JsonValue, ValidationError
 from torch import Tensor, nn
 
 from fewshot_cert.encoders.architectures import OWN, describe, rebuilt
-from fewshot_cert.encoders.compiled import eager, eager_name
+from fewshot_cert.encoders.compiled import eager
 from fewshot_cert.encoders.frozen import copy_if_faithful, first_weight
 from fewshot_cert.encoders.tensor_files import (
     HEADER_KEY,
@@ -82,7 +82,7 @@ def read_checkpoint(path: str | os.PathLike[str], encoder: nn.Module | None = No
     """Load a file without running any code from it, into a copy of `encoder` if that is given."""
     file = read_tensor_file(path)
     header = _header(file, path)
-    weights = TensorFile({eager_name(k): v for k, v in file.tensors.items()}, None).under(_ENCODER)
+    weights = file.under(_ENCODER)
     if encoder is not None:
         encoder = _filled(encoder, weights, header.precision, path)
     elif header.architecture.get("name") == OWN:
@@ -107,6 +107,12 @@ def load_encoder(path: str | os.PathLike[str], encoder: nn.Module | None = None)
     copy of it, on its device, with the file's weights.
     """
     return read_checkpoint(path, encoder).encoder
+
+
+def load_weights(encoder: nn.Module, path: str | os.PathLike[str]) -> None:
+    """Fill the module itself, from a bare state dict or from a checkpoint's encoder."""
+    file = read_tensor_file(path)
+    fill(encoder, file.tensors if file.header is None else file.under(_ENCODER), source=path)
 
 
 def precision_of(encoder: nn.Module) -> str:

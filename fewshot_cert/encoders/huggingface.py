@@ -81,6 +81,8 @@ class HuggingFace(Backbone):
             transformers.AutoConfig.for_model(**config),
             **({"add_pooling_layer": False} if is_vit else {}),
         )
+        for name, weight in self.network.named_parameters():
+            weight.requires_grad_("mask_token" not in name)  # unused, which DDP would refuse
         self._options = {"interpolate_pos_encoding": True} if is_vit else {}
 
     def forward(self, images: Tensor) -> Tensor:

@@ -33,7 +33,7 @@ class TensorFile:
 def read_tensor_file(path: str | os.PathLike[str]) -> TensorFile:
     """Read either kind, whatever its suffix, onto the CPU and without running any code from it."""
     if not Path(path).is_file():
-        raise InputError(f"'{path}' is not a file: give a run's best.ckpt, or a saved classifier")
+        raise InputError(f"'{path}' is not a file: check the path")
     with open(path, "rb") as file:
         is_archive = file.read(4) == b"PK\x03\x04"
     try:

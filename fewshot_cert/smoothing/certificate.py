@@ -3,6 +3,7 @@
 import json
 import sys
 from dataclasses import asdict, dataclass
+from typing import Any
 
 from fewshot_cert.smoothing.margins import Label
 
@@ -23,17 +24,22 @@ class Certificate:
     encoder_fingerprint: str
     head_fingerprint: str
 
+    def to_dict(self) -> dict[str, Any]:
+        """Plain values. JSON has no infinity, so that radius becomes the largest float."""
+        return asdict(self) | {"radius": min(self.radius, sys.float_info.max)}
+
     def to_json(self) -> str:
-        """One JSON object. JSON has no infinity, so that radius becomes the largest float."""
-        fields = asdict(self) | {"radius": min(self.radius, sys.float_info.max)}
-        return json.dumps(fields, ensure_ascii=False)
+        return json.dumps(self.to_dict(), ensure_ascii=False)
 
     def __str__(self) -> str:
-        # Rounded down, so that even the printed radius is certified.
-        radius = self.radius - self.radius % 1e-4 if self.radius < 1e9 else self.radius
-        verdict = f"{self.label!r} within ℓ2 radius {radius:.4f}"
+        verdict = f"{self.label!r} within ℓ2 radius {rounded_down(self.radius, 4)}"
         return (
             f"{'abstain' if self.label is None else verdict} ({self.rule} rule, {self.bound} "
             f"bound, σ = {self.sigma:g}, α = {self.alpha:g}, {self.samples:,} samples; "
             f"encoder {self.encoder_fingerprint}, head {self.head_fingerprint})"
         )
+
+
+def rounded_down(value: float, decimals: int) -> str:
+    """So that even the printed figure is certified."""
+    return f"{value - value % 10**-decimals if value < 1e9 else value:.{decimals}f}"

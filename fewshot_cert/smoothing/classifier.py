@@ -134,9 +134,13 @@ class SmoothedClassifier:
 
     @classmethod
     def from_checkpoint(
-        cls, checkpoint: Checkpoint, source: object, **options: Unpack[Options]
+        cls,
+        checkpoint: Checkpoint,
+        source: object,
+        sigma: float | None = None,
+        **options: Unpack[Options],
     ) -> "SmoothedClassifier":
-        """The classifier in a file, `source`, that is already read. `options` override its own."""
+        """The classifier in a file, `source`, that is already read. What is given overrides it."""
         if checkpoint.classifier is None:
             raise InputError(
                 f"'{source}' holds an encoder but no classes: use `load_encoder`, then `enroll`"
@@ -144,7 +148,7 @@ class SmoothedClassifier:
         state, support = unpacked(checkpoint.classifier, source)
         if not (options.get("rule") or options.get("bound")):
             options["rule"], options["bound"] = state.rule, state.bound
-        classifier = cls(checkpoint.encoder, state.sigma, **options)
+        classifier = cls(checkpoint.encoder, state.sigma if sigma is None else sigma, **options)
         require_same_function(checkpoint.classifier, state, classifier.sampler, source)
         classifier._support, classifier._shape = support, tuple(state.shape or ()) or None
         return classifier

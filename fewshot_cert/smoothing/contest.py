@@ -48,6 +48,11 @@ class Contest:
         gaps = self._totals[self._index] - self._totals[self.rivals.classes]
         return gaps / (self.count * self.rivals.distances)
 
+    def means(self) -> Array:
+        """The mean of Z. Not even its rounding depends on what was asked before."""
+        name = (self._index, "means")
+        return self._summaries.latest(name, self.count, lambda: self.margins().mean(axis=1))
+
     def wins(self) -> Array:
         """The number of draws with Z > t."""
 
@@ -73,4 +78,6 @@ class Contest:
             margins.sort()
             return margins[:, ranks - 1]
 
-        return self._summaries.latest(self._index, (self.count, ranks.tobytes()), picked)
+        return self._summaries.latest(
+            (self._index, "quantiles"), (self.count, ranks.tobytes()), picked
+        )

@@ -105,7 +105,7 @@ class Probit(_MeanRule):
 
     def looks(self, contest: Contest, level: float) -> Array:
         width = hoeffding_width(contest.count, level, span=2)
-        return self.radius_from_mean(contest.moments()[0] - width, contest.thresholds)
+        return self.radius_from_mean(contest.means() - width, contest.thresholds)
 
     def look(self, contest: Contest, level: float, among: Indices) -> Weakest:
         return weakest(self.looks(contest, level)[among])
