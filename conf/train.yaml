@@ -13,6 +13,7 @@ head: prototype
 sampler: builtin # of episodes; or learn2learn
 sigma: 0.25 # of the smoothing noise, in pixels scaled to [0, 1]
 
+images: null # with experiment=finetune: a folder of unlabelled images, in place of the data set
 train_episodes: 300 # in an epoch; validation follows each
 train_queries: 15 # for each class of an episode
 train_sigma: ${sigma}

@@ -1,7 +1,6 @@
 """From a command line to jobs."""
 
 import os
-import re
 import sys
 from collections.abc import Callable
 from contextlib import suppress
@@ -15,6 +14,7 @@ from hydra.types import RunMode
 from omegaconf import DictConfig, OmegaConf
 
 from fewshot_cert.cli.allocator import keep_large_blocks
+from fewshot_cert.cli.arguments import for_hydra
 from fewshot_cert.cli.gpus import register_resolvers, take_one_gpu
 from fewshot_cert.cli.job import Job
 from fewshot_cert.cli.messages import allow_any_text, errors_in_one_line
@@ -27,8 +27,7 @@ def launch(work: Callable[[Job], None], config_name: str, config_folder: Path | 
     os.environ["HYDRA_FULL_ERROR"] = "1"  # so that Hydra raises, and the message is ours
     allow_any_text()
     register_resolvers()
-    # Any argument of the Trainer may be set, whether or not the config file lists it.
-    sys.argv[1:] = [re.sub(r"^\+?(?=trainer\.\w+=)", "++", argument) for argument in sys.argv[1:]]
+    sys.argv[1:] = for_hydra(sys.argv[1:])
 
     @hydra.main(str(folder.resolve()), config_name, version_base="1.3")
     def run(config: DictConfig) -> None:

@@ -10,6 +10,8 @@ from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationEr
 
 from fewshot_cert.data.learn2learn import import_learn2learn
 from fewshot_cert.data.locations import default_data_root
+from fewshot_cert.encoders.architectures import OWN
+from fewshot_cert.encoders.huggingface import HuggingFace
 from fewshot_cert.errors import InputError
 from fewshot_cert.evaluation.protocol import Protocol
 from fewshot_cert.smoothing.certifiers import certifier_for
@@ -81,7 +83,8 @@ class DatasetSettings(_Settings):
 
 
 class MethodSettings(_Settings):
-    name: Literal["protonet", "maml"]
+    name: Literal["protonet", "maml", "finetune"]
+    batch_size: Count = 16
     adapt: Literal["all", "last_layer"] = "all"
     steps: Count = 5
     learning_rate: Positive = 0.1
@@ -89,8 +92,28 @@ class MethodSettings(_Settings):
 
 
 class EncoderSettings(_Settings):
+    model_config = ConfigDict(extra="allow")  # the arguments of its class
+
     name: str
-    width: Count
+    weights: PathText | None = None
+
+    @property
+    def arguments(self) -> dict[str, Any]:
+        return dict(self.model_extra or {})
+
+    @property
+    def is_trained(self) -> bool:
+        """A user's own class may load its weights itself."""
+        return bool(self.weights) or self.name in (OWN, HuggingFace.name)
+
+
+class _HubModel(_Settings):
+    model: PathText
+    resolution: Count | None
+
+
+class PretrainedSettings(_Settings):
+    encoder: _HubModel
 
 
 class LoggerSettings(_Settings):
@@ -180,6 +203,7 @@ class RunSettings(BudgetSettings):
 
 class TrainSettings(RunSettings):
     encoder: EncoderSettings
+    images: PathText | None = Field(exclude=True)  # a private name, so never recorded
     train_episodes: Count
     train_queries: Count
     train_sigma: Annotated[float, Field(ge=0)]

@@ -17,7 +17,9 @@ def _job(job: Job) -> None:
     settings = TrainSettings.checked(job.config)
     require_usable(job.output)
     # A mistyped setting needn't wait for Lightning.
+    from fewshot_cert.cli.photo_training_run import train_on_photos
     from fewshot_cert.cli.processes import on_every_rank
     from fewshot_cert.cli.training_run import train
 
-    on_every_rank(partial(train, job, settings), settings)
+    work = train if settings.images is None else train_on_photos
+    on_every_rank(partial(work, job, settings), settings)

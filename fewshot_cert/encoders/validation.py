@@ -7,7 +7,7 @@ class Strict(BaseModel):
     model_config = ConfigDict(extra="forbid", strict=True, frozen=True, allow_inf_nan=False)
 
 
-def first_problem(error: Exception) -> str:
+def first_problem(error: BaseException) -> str:
     """What went wrong, in one line."""
     if not isinstance(error, ValidationError):
         return str(error).partition("\n")[0]

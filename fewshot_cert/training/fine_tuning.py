@@ -35,7 +35,6 @@ class FineTuningModule(FewShotModule):
 
     def on_fit_start(self) -> None:
         self._frozen[0].to(self.device)
-        self.encoder.train()
 
     def training_step(self, batch: EpisodeBatch, batch_index: int) -> Tensor:
         images = unit_pixels(batch.query.flatten(0, 1))

@@ -77,9 +77,14 @@ class MamlModule(FewShotModule):
     """Meta-trains an encoder that is adapted whole to each support set."""
 
     def __init__(
-        self, architecture: dict[str, Any], recipe: Recipe, settings: dict[str, Any], maml: Maml
+        self,
+        encoder: nn.Module,
+        architecture: dict[str, Any],
+        recipe: Recipe,
+        settings: dict[str, Any],
+        maml: Maml,
     ) -> None:
-        super().__init__(architecture, recipe, settings)
+        super().__init__(encoder, architecture, recipe, settings)
         self._maml = maml
 
     def query_logits(self, images: Tensor, support_classes: Tensor) -> Tensor:

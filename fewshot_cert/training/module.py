@@ -7,11 +7,11 @@ from typing import Any
 import torch
 from lightning import LightningModule
 from lightning.pytorch.utilities.types import OptimizerLRScheduler
-from torch import Tensor
+from torch import Tensor, nn
 from torch.nn import functional
 from torchmetrics import MeanMetric
 
-from fewshot_cert.encoders.architectures import build_encoder
+from fewshot_cert.encoders.architectures import OWN
 from fewshot_cert.encoders.checkpoint import stamp
 from fewshot_cert.smoothing.heads import Head
 from fewshot_cert.smoothing.images import unit_pixels
@@ -32,23 +32,33 @@ class Recipe:
 class FewShotModule(LightningModule):
     """Fits a head to each episode's support set, and takes the cross-entropy of its queries.
 
-    With the prototype head this is ProtoNet. `settings` are recorded in the checkpoints.
+    With the prototype head this is ProtoNet. The checkpoints record `settings`, and
+    `architecture`, which describes the encoder.
     """
 
     def __init__(
-        self, architecture: dict[str, Any], recipe: Recipe, settings: dict[str, Any]
+        self,
+        encoder: nn.Module,
+        architecture: dict[str, Any],
+        recipe: Recipe,
+        settings: dict[str, Any],
     ) -> None:
         super().__init__()
-        self.encoder = build_encoder(architecture).to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+        # Channels-last is faster, but a user's own code may `view` its feature maps.
+        is_own = architecture["name"] == OWN
+        self._layout = torch.contiguous_format if is_own else torch.channels_last
+        self.encoder = encoder.train().to(memory_format=self._layout)  # type: ignore[call-overload]
         self.recipe = recipe
         self._architecture, self._settings = architecture, settings
         self.metrics = torch.nn.ModuleDict(
             {f"{stage}/{name}": MeanMetric() for stage in ("train", "val") for name in _METRICS}
         )
 
-    def training_step(self, batch: EpisodeBatch, batch_index: int) -> Tensor:
+    def on_train_batch_start(self, batch: EpisodeBatch, batch_index: int) -> None:
         # For layers such as dropout, so that a resumed run repeats an unbroken one.
         torch.manual_seed(derived_seed(self.recipe.seed, "layers", batch.number))
+
+    def training_step(self, batch: EpisodeBatch, batch_index: int) -> Tensor:
         return self._step("train", batch, self.add_noise(_pixels(batch), batch.number))
 
     def validation_step(self, batch: EpisodeBatch, batch_index: int) -> None:
@@ -66,7 +76,7 @@ class FewShotModule(LightningModule):
 
     def query_logits(self, images: Tensor, support_classes: Tensor) -> Tensor:
         """The logits of the images that follow the support images."""
-        embeddings = functional.normalize(self.encoder(images).float(), dim=1)
+        embeddings = functional.normalize(self.encoder(images).flatten(1).float(), dim=1)
         support, query = embeddings.tensor_split([len(support_classes)])
         with torch.autocast(self.device.type, enabled=False):
             weights, biases = self.recipe.head(support, support_classes)
@@ -88,7 +98,7 @@ class FewShotModule(LightningModule):
         classes = torch.arange(len(batch.support), device=self.device)
         targets = classes.repeat_interleave(batch.query.shape[1])
         logits = self.query_logits(
-            images.contiguous(memory_format=torch.channels_last),
+            images.contiguous(memory_format=self._layout),
             classes.repeat_interleave(batch.support.shape[1]),
         )
         loss = functional.cross_entropy(logits, targets)

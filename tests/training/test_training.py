@@ -5,6 +5,7 @@ import torch
 from lightning import Callback, Trainer
 
 from fewshot_cert.data.episodes import Episodes
+from fewshot_cert.encoders.conv4 import Conv4
 from fewshot_cert.evaluation.protocol import Protocol
 from fewshot_cert.smoothing.certifiers import CERTIFIERS
 from fewshot_cert.smoothing.goal import Goal
@@ -19,7 +20,8 @@ pytestmark = pytest.mark.filterwarnings("ignore:.*many workers", "ignore:.*LeafS
 def module(head=prototype):
     torch.manual_seed(0)
     recipe = Recipe(head, 0.25, noise_probability=0.3, learning_rate=2e-3, temperature=1, seed=0)
-    return FewShotModule({"name": "conv4", "channels": 1, "image_size": 16}, recipe, {})
+    encoder = Conv4(channels=1, image_size=16)
+    return FewShotModule(encoder, encoder.architecture, recipe, {})
 
 
 def episodes(glyphs, split):

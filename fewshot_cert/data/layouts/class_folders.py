@@ -42,9 +42,14 @@ def class_folders(folder: Path, known: Known) -> Source | None:
         if absent:
             raise InputError(f"class '{min(absent)}' is listed, but '{folder}' has no such folder")
         classes = [(label, path, listed.get(label)) for label, path, _ in classes]
-    loose = [e.path for parent in {folder, *splits} for e in visible(parent) if is_image(e.name)]
-    note_left_out(sorted(loose), "images that are in no class's folder")
+    _note_loose_images({folder, *splits})
     return files_source(folder, _pictures(classes))
+
+
+def class_pictures(folder: Path) -> list[Picture]:
+    """Every folder inside is a class, whatever its name."""
+    _note_loose_images({folder})
+    return _pictures([(class_name(path.name), path, None) for path in subfolders(folder)])
 
 
 def alphabet_folders(folder: Path, known: Known) -> Source | None:
@@ -59,6 +64,11 @@ def alphabet_folders(folder: Path, known: Known) -> Source | None:
         if (label := f"{alphabet.name}/{character.name}") in known
     ]
     return files_source(folder, _pictures(classes)) if classes else None
+
+
+def _note_loose_images(folders: set[Path]) -> None:
+    loose = [entry.path for folder in folders for entry in visible(folder) if is_image(entry.name)]
+    note_left_out(sorted(loose), "images that are in no class's folder")
 
 
 def _listed_splits(folder: Path) -> dict[str, str]:

@@ -1,0 +1,2 @@
+name: resnet12
+width: 640

@@ -1,0 +1,18 @@
+"""Encoders as users write them, to be named by `_target_`."""
+
+from torch import nn
+
+
+class Small(nn.Module):
+    """Expects [−1, 1], and flattens with `view`, as much published code does."""
+
+    def __init__(self, channels=1, width=8):
+        super().__init__()
+        self.maps = nn.Sequential(nn.Conv2d(channels, width, 3), nn.ReLU(), nn.AdaptiveAvgPool2d(2))
+
+    def forward(self, images):
+        return self.maps(2 * images - 1).view(len(images), -1)
+
+
+def batch_dependent():
+    return nn.Sequential(nn.BatchNorm2d(1, track_running_stats=False), nn.Flatten())
