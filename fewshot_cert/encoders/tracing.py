@@ -2,6 +2,7 @@
 
 import copy
 import operator
+import threading
 from collections.abc import Callable
 from typing import Any
 
@@ -10,6 +11,7 @@ from torch import fx, nn
 _IN_PLACE_OPERATORS = ("iadd", "isub", "imul", "itruediv", "ifloordiv", "imod", "ipow", "setitem")
 _FRESH_LAYERS = (nn.Conv2d, nn.BatchNorm2d, nn.GroupNorm, nn.Linear, nn.MaxPool2d)
 _FRESH_CALLS = (operator.add, operator.sub, operator.mul, operator.truediv)
+_ONE_AT_A_TIME = threading.RLock()
 
 
 class _Proxy(fx.Proxy):
@@ -28,8 +30,19 @@ for _name in _IN_PLACE_OPERATORS:
 
 
 class _Tracer(fx.Tracer):
+    """Tracing patches every module in the process. Those of other threads must work as ever."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self._thread = threading.current_thread()
+
     def proxy(self, node: fx.Node) -> fx.Proxy:
         return _Proxy(node, self)
+
+    def call_module(self, m: nn.Module, forward: Callable[..., Any], args: Any, kwargs: Any) -> Any:
+        if threading.current_thread() is not self._thread:
+            return forward(*args, **kwargs)
+        return super().call_module(m, forward, args, kwargs)
 
 
 def traced_copy(encoder: nn.Module) -> fx.GraphModule:
@@ -37,7 +50,8 @@ def traced_copy(encoder: nn.Module) -> fx.GraphModule:
     if has_hooks(encoder):
         raise ValueError("a rewrite would drop or move forward hooks")
     root = copy.deepcopy(encoder)
-    traced = fx.GraphModule(root, _Tracer().trace(root))
+    with _ONE_AT_A_TIME:
+        traced = fx.GraphModule(root, _Tracer().trace(root))
     for node in traced.graph.nodes:
         shared = _writes_in_place(traced, node) and not _owns_its_input(traced, node)
         if shared or node.kwargs.get("out") is not None:

@@ -32,7 +32,12 @@ class Keeper(Checkpoint):
         self.best_score: float | None = None
         self._on_termination = signal.getsignal(signal.SIGTERM)
 
+    def on_fit_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        # If it sees a step limit while it restores a run, Lightning repeats the last epoch's end.
+        self._max_steps, trainer.fit_loop.epoch_loop.max_steps = trainer.max_steps, -1
+
     def on_train_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        trainer.fit_loop.epoch_loop.max_steps = self._max_steps
         # Lightning's handler would end an epoch early and exit as if all had gone well.
         signal.signal(signal.SIGTERM, self._on_termination)
 
@@ -46,6 +51,10 @@ class Keeper(Checkpoint):
             trainer.save_checkpoint(self._folder / BEST, weights_only=False)
 
     def on_train_epoch_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        # Lightning logs these only afterwards, so a kill in between would lose them.
+        logged = {k: v.item() for k, v in trainer.callback_metrics.items() if "train/" in k}
+        for logger in trainer.loggers:
+            logger.log_metrics(logged, trainer.global_step - 1)
         trainer.save_checkpoint(self._folder / LAST, weights_only=False)
 
     def state_dict(self) -> dict[str, Any]:

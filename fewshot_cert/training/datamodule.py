@@ -40,8 +40,9 @@ class _FreshNumbers(Sampler[int]):
         return self._per_epoch
 
     def __iter__(self) -> Iterator[int]:
-        steps = range(self._first, self._first + self._per_epoch)
-        return (step * self._ranks + self._rank for step in steps)
+        # A generator, because a resumed run makes its iterator before Lightning sets the epoch.
+        for step in range(self._first, self._first + self._per_epoch):
+            yield step * self._ranks + self._rank
 
 
 class EpisodeDataModule(LightningDataModule):
@@ -57,10 +58,7 @@ class EpisodeDataModule(LightningDataModule):
     def train_dataloader(self) -> DataLoader[EpisodeBatch]:
         assert self.trainer
         place = (self.trainer.global_rank, self.trainer.world_size)
-        numbers = _FreshNumbers(self._train_episodes, *place)
-        # A resumed run starts reading before Lightning sets the epoch.
-        numbers.set_epoch(self.trainer.current_epoch)
-        return _loader(self._train, numbers)
+        return _loader(self._train, _FreshNumbers(self._train_episodes, *place))
 
     def val_dataloader(self) -> DataLoader[EpisodeBatch]:
         return _loader(self._val, range(self._val_episodes))

@@ -34,6 +34,7 @@ def test_a_split_that_tests_on_training_classes_is_refused(tmp_path):
         run("certify", f"checkpoint={tmp_path}/a/best.ckpt", *other_split)
 
 
+@pytest.mark.processes
 @pytest.mark.parametrize(
     ("name", "classes"),
     [
@@ -55,5 +56,5 @@ def test_real_images_go_from_files_to_certificates(tmp_path, name, classes, caps
     assert [split["classes"] for split in found["splits"].values()] == classes
     title = name if name == "omniglot" else f"{name} (subset)"
     assert found["title"] == rows[0]["dataset"] == title
-    assert f"{title}, test classes" in capsys.readouterr().out
+    assert f"{title}\nTest classes" in capsys.readouterr().out
     assert any(row["prediction"] for row in rows)

@@ -10,6 +10,7 @@ from torch.nn import functional
 from fewshot_cert.encoders.conv4 import Conv4
 from fewshot_cert.encoders.inference import InferenceEncoder
 from fewshot_cert.encoders.resnet12 import ResNet12
+from fewshot_cert.encoders.tracing import traced_copy
 from tests.toys import Function
 
 IMAGES = torch.rand(9, 3, 16, 16, generator=torch.Generator().manual_seed(0))
@@ -248,3 +249,16 @@ def test_a_gpu_gives_the_cpus_embeddings():
     expected = prepared(module).embed(iter([IMAGES]))
     on_gpu = prepared(module.cuda()).embed(iter([IMAGES]))
     torch.testing.assert_close(on_gpu.cpu(), expected, atol=1e-5, rtol=0)
+
+
+def test_modules_of_other_threads_work_while_an_encoder_is_traced():
+    other, outputs = nn.Linear(2, 1), []
+
+    def wiring(net, images):
+        thread = threading.Thread(target=lambda: outputs.append(other(torch.ones(2))))
+        thread.start()
+        thread.join()
+        return net.conv(images)
+
+    traced_copy(Net(wiring))
+    assert outputs == [other(torch.ones(2))]

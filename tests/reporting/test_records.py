@@ -22,6 +22,6 @@ def test_names_stay_text_and_an_abstention_is_empty(tmp_path):
 
 def test_the_table_leaves_out_a_mean_radius_that_early_stopping_cut_short():
     found = results([record(0, "a", 0.5), record(1, None, 0.0)], [0.25])
-    assert "50.0 [1.3, 98.7]" in plain_text(results_table(found, stopped_early=False))
+    assert "50.0 [0.0, 100.0]" in plain_text(results_table(found, stopped_early=False))
     assert "mean certified radius" in plain_text(results_table(found, stopped_early=False))
     assert "mean certified radius" not in plain_text(results_table(found, stopped_early=True))

@@ -119,7 +119,7 @@ def test_the_callback_runs_when_max_steps_cuts_an_epoch_short_and_can_stop_early
 def test_ranks_train_on_different_episodes(glyphs):
     def numbers(rank):
         data = EpisodeDataModule(*[episodes(glyphs, "train")] * 2, train_episodes=3, val_episodes=1)
-        data.trainer = SimpleNamespace(global_rank=rank, world_size=2, current_epoch=1)
+        data.trainer = SimpleNamespace(global_rank=rank, world_size=2)
         return [batch.number for batch in data.train_dataloader()]
 
-    assert (numbers(0), numbers(1)) == ([6, 8, 10], [7, 9, 11])
+    assert (numbers(0), numbers(1)) == ([0, 2, 4], [1, 3, 5])
