@@ -19,8 +19,9 @@ def distance_to_boundary(image):
     return (pixels[0] - pixels[1:3].max()).item() / math.sqrt(2)
 
 
-def task(shares, *, rule="median", episode=0, labels=None):
+def task(shares, *, episode=0, labels=None, **options):
     """Queries that are these shares of the way from class a to class b."""
     images = torch.cat([between(share) for share in shares])
     names = [f"$query_{{{index}.png" for index in range(len(shares))]
-    return Task(episode, enrolled(rule=rule), images, labels or ["a"] * len(shares), names)
+    classifier = enrolled(**options or {"rule": "median"})
+    return Task(classifier, images, labels or ["a"] * len(shares), episode=episode, names=names)

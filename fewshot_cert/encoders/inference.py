@@ -110,10 +110,11 @@ class InferenceEncoder:
                 outputs.append(run(batch.to(self.device)))
             return _unit_length(torch.cat(outputs))
 
-    def differentiable(self, batch: Tensor) -> Tensor:
-        """The embeddings of one batch of a prepared shape, with gradients if it asks for them."""
+    def differentiable(self, batch: Tensor, *, unit_length: bool) -> Tensor:
+        """The outputs for one batch of a prepared shape, with gradients if it asks for them."""
         with self._frozen.evaluating(gradients=batch.requires_grad):
-            return self._forms[batch.shape[1:]].unit_embeddings(batch.to(self.device))
+            output = self._forms[batch.shape[1:]](batch.to(self.device))
+            return _unit_length(output) if unit_length else output
 
     def _checked(self, batch: Tensor) -> Tensor:
         shape, alone = batch.shape[1:], self._plain.unit_embeddings(batch[:1])

@@ -8,7 +8,7 @@ from torch import Tensor
 
 from fewshot_cert.errors import InputError
 from fewshot_cert.evaluation.attack_losses import RULE_LOSSES, draw_loss
-from fewshot_cert.evaluation.pgd import gradient, l2_pgd, moved
+from fewshot_cert.evaluation.pgd import diameter, gradient, l2_pgd, moved
 from fewshot_cert.smoothing.classifier import Images, SmoothedClassifier
 from fewshot_cert.smoothing.images import checked_images, unit_pixels
 from fewshot_cert.smoothing.margins import Label
@@ -56,13 +56,15 @@ class Attacker:
         encoder = self._sampler.encoder
         if getattr(image, "ndim", None) != 3:
             raise InputError("an attack takes one image of shape (C, H, W): pass images[i]")
-        self._image = unit_pixels(checked_images(image[None], encoder.input_shape))
+        self._image = unit_pixels(checked_images(image[None], classifier.image_shape))
         self._image = self._image.to(encoder.device)
         if isinstance(classifier, SmoothedClassifier):
             self._rule_loss = RULE_LOSSES[classifier.rule]
             classifier = RandomizedClassifier(classifier)
         else:
             self._rule_loss = draw_loss
+        # Logits are read as they are: scaled to unit length, (z, −z) would have no gradient.
+        self._embed = partial(encoder.differentiable, unit_length=not classifier.reads_logits)
         head = classifier.head_for(self._image[0])
         if label not in head.labels:
             raise InputError(f"there is no class {label!r} to attack: choose from {head.labels}")
@@ -77,24 +79,22 @@ class Attacker:
 
     def random(self, radius: float) -> Tensor:
         """A step in a uniformly random direction."""
-        require_radius(radius)
-        return moved(self._image, self._noise(1), radius)[0]
+        return moved(self._image, self._noise(1), self._checked(radius))[0]
 
     def fgsm(self, radius: float) -> Tensor:
         """One step along the sign of the gradient, which gets the draws of all of `pgd`'s steps."""
-        require_radius(radius)
+        radius = self._checked(radius)
         slope = sum(gradient(self._loss, self._image) for _ in range(_PAPER_STEPS))
         return moved(self._image, torch.as_tensor(slope).sign(), radius)[0]
 
     def pgd(self, radius: float) -> Tensor:
         """The paper's PGD: 20 steps of a twentieth of the radius."""
-        require_radius(radius)
+        radius = self._checked(radius)
         return l2_pgd(self._loss, self._image, radius, [radius / _PAPER_STEPS] * _PAPER_STEPS)[0]
 
     def strong_pgd(self, radius: float) -> Tensor:
         """A short run against each rival and from random starts, then more steps for the best."""
-        require_radius(radius)
-        effort, image = self._effort, self._image
+        radius, effort, image = self._checked(radius), self._effort, self._image
         # The first step reaches the sphere. Shorter ones then average the gradients' noise away.
         steps = [2 * radius / (step + 1) for step in range(effort.steps + effort.final_steps)]
         early, late = steps[: effort.steps], steps[effort.steps :]
@@ -109,6 +109,10 @@ class Attacker:
         ]
         best, rival = self._best(runs) if len(runs) > 1 else (runs[0], int(closest[0]))
         return l2_pgd(partial(self._loss, rival=rival), image, radius, late, start=best)[0]
+
+    def _checked(self, radius: float) -> float:
+        require_radius(radius)
+        return min(radius, diameter(self._image))
 
     def _best(self, runs: list[Tensor]) -> tuple[Tensor, int]:
         """The image and rival with the highest loss, all on the same noise."""
@@ -125,7 +129,7 @@ class Attacker:
     def _rival_losses(self, image: Tensor, noise: Tensor) -> Tensor:
         encoder = self._sampler.encoder
         batches = (image + self._sampler.sigma * noise).split(encoder.batch_size(image.shape[1:]))
-        embeddings = torch.cat([encoder.differentiable(batch) for batch in batches]).cpu()
+        embeddings = torch.cat([self._embed(batch) for batch in batches]).cpu().double()
         return self._rule_loss((embeddings @ self._normals.T + self._offsets)[None])
 
     def _noise(self, draws: int) -> Tensor:

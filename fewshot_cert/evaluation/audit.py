@@ -1,18 +1,27 @@
 """The audit: attack each certificate just inside its radius, then find where the label changes."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from dataclasses import asdict, dataclass, field
 from functools import partial
 
 import numpy as np
 from scipy.stats import binom
 
+from fewshot_cert.encoders.fingerprint import fingerprint
 from fewshot_cert.errors import InputError
 from fewshot_cert.evaluation.attacks import Attacker, Effort
 from fewshot_cert.evaluation.judge import ABSTAINED, Judge, certified
 from fewshot_cert.evaluation.nearest_change import Change, ChangeSearch
 from fewshot_cert.evaluation.pictures import packed
-from fewshot_cert.evaluation.tasks import Json, Query, Task, all_rows, grouped, shared
+from fewshot_cert.evaluation.tasks import (
+    Json,
+    Query,
+    Task,
+    all_rows,
+    grouped,
+    shared,
+    smoothed_classifier,
+)
 from fewshot_cert.smoothing.arguments import is_number
 from fewshot_cert.smoothing.classifier import SmoothedClassifier
 from fewshot_cert.smoothing.goal import DEFAULT_ALPHA, DEFAULT_N
@@ -20,7 +29,7 @@ from fewshot_cert.smoothing.margins import Label
 from fewshot_cert.smoothing.noise import NoiseStream, derived_seed
 from fewshot_cert.smoothing.requirements import require_counts
 
-FALSE_ALARM = 1e-3  # the chance that sound certificates fail the audit, all bounds together
+_FALSE_ALARM = 1e-3  # the chance that sound certificates fail the audit, all bounds together
 _JUST_INSIDE = 0.999
 _JUDGE_SHARE = 0.5  # of α, for all the rulings on one query
 
@@ -52,7 +61,10 @@ def audit(
     seed: int | None = None,
     progress: bool = True,
 ) -> Json:
-    """Certify every query and try to break its certificate. Gives what `summarise_audit` does."""
+    """Try to break each query's certificate. Gives what `summarise_audit` does.
+
+    `alpha` and `n` are for the tasks that bring no certificates.
+    """
     options = options or AuditOptions()
     step = partial(audit_rows, options=options, alpha=alpha, n=n, seed=seed)
     return summarise_audit(all_rows(tasks, step, "auditing", progress=progress), options)
@@ -60,9 +72,9 @@ def audit(
 
 def audit_rows(
     task: Task[SmoothedClassifier], options: AuditOptions, *, alpha: float, n: int, seed: int | None
-) -> list[Json]:
+) -> Iterator[Json]:
     """A row for each query. A certificate is attacked whether or not its label is the true one."""
-    classifier, rows = task.classifier, []
+    classifier = smoothed_classifier(task)
     searched = options.searched_episodes is None or task.episode < options.searched_episodes
     pictures_left = options.examples if task.episode < options.examples else 0
     for query in task.queries(classifier.labels, "audit", seed):
@@ -70,7 +82,7 @@ def audit_rows(
         label, radius = certificate.label, options.inflation * certificate.radius
         inside, change = None, None
         if label is not None:
-            search = _search(classifier, query, label, options, alpha)
+            search = _search(classifier, query, label, options, certificate.alpha)
             inside = search.attack(_JUST_INSIDE * radius)
             if searched:
                 search.outward(radius, max(2 * radius, classifier.sigma), options.bisections)
@@ -78,8 +90,9 @@ def audit_rows(
         row = query.identity | {
             "rule": certificate.rule,
             "bound": certificate.bound,
-            "alpha": alpha,
-            "n": n,
+            "alpha": certificate.alpha,
+            # Certificates that were made elsewhere may share an image's draws, and fail together.
+            "draws": fingerprint([query.image if query.certificate else query.seed]),
             "prediction": label,
             "radius": radius,
             "inside": inside,
@@ -91,28 +104,29 @@ def audit_rows(
         if change and pictures_left:
             row["pictures"] = _pictures(query, change, classifier.sigma)
             pictures_left -= 1
-        rows.append(row)
-    return rows
+        yield row
 
 
 def summarise_audit(rows: Iterable[Json], options: AuditOptions) -> Json:
     """One result for each bound, and whether all `passed`. Only `examples` holds any pixels."""
     groups = grouped(rows, "rule", "bound")
-    results = [_result(group, FALSE_ALARM / len(groups)) for group in groups]
+    results = [_result(group, _FALSE_ALARM / len(groups)) for group in groups]
     return {
         "options": asdict(options),
         "passed": all(result["passed"] for result in results),
         "results": results,
         "examples": [row for group in groups for row in _examples(group)[: options.examples]],
+        "rows": [{k: v for k, v in r.items() if k != "pictures"} for g in groups for r in g],
     }
 
 
-def explained_breaks(queries: int, alpha: float, false_alarm: float) -> int:
-    """The most certificates that a sound certifier and an honest judge leave broken, but rarely.
+def explained_breaks(images: int, alpha: float, false_alarm: float) -> int:
+    """The most images at which a sound certifier and an honest judge break any, but rarely.
 
-    α is a share of all queries, those that abstain too.
+    `alpha` is the sum over an image's queries, those that abstain too, on average. Where the sums
+    differ, the count has lighter tails than this binomial (Hoeffding 1956).
     """
-    return int(binom.isf(false_alarm, queries, min(1.0, (1 + _JUDGE_SHARE) * alpha)))
+    return int(binom.isf(false_alarm, images, min(1.0, (1 + _JUDGE_SHARE) * alpha)))
 
 
 def _search(
@@ -141,9 +155,10 @@ def _examples(rows: list[Json]) -> list[Json]:
 
 
 def _result(rows: list[Json], false_alarm: float) -> Json:
-    facts = shared(rows, "rule", "bound", "sigma", "alpha", "n")
-    broken = [{k: v for k, v in row.items() if k != "pictures"} for row in rows if row["broken"]]
-    explained = explained_breaks(len(rows), facts["alpha"], false_alarm)
+    facts = shared(rows, "rule", "bound", "sigma", "alpha")
+    broken = [row["draws"] for row in rows if row["broken"]]
+    images = len({row["draws"] for row in rows})
+    explained = explained_breaks(images, facts["alpha"] * len(rows) / images, false_alarm)
     pairs = [
         [row["radius"], row["attack_radius"]]
         for row in rows
@@ -154,11 +169,11 @@ def _result(rows: list[Json], false_alarm: float) -> Json:
         "queries": len(rows),
         "certificates": sum(row["prediction"] is not None for row in rows),
         "broken": len(broken),
+        "broken_images": len(set(broken)),
         "explained": explained,
-        "passed": len(broken) <= explained,
+        "passed": len(set(broken)) <= explained,
         "abstained_inside": sum(row["inside"] == ABSTAINED for row in rows),
         "searched": sum(row["searched"] for row in rows),
         "radius_pairs": pairs,  # (certified, attack's), where the search changed the label
         "ratio_quartiles": np.quantile(ratios, [0.25, 0.5, 0.75]).tolist() if ratios else None,
-        "broken_rows": broken,
     }

@@ -1,13 +1,16 @@
 """What a smoothed classifier makes of a clean query and of an attacked one."""
 
-import math
 from dataclasses import replace
 
 from torch import Tensor
 
+from fewshot_cert.evaluation.pgd import diameter
 from fewshot_cert.evaluation.tasks import Query
+from fewshot_cert.smoothing.adaptive import Question, answer
 from fewshot_cert.smoothing.certificate import Certificate
+from fewshot_cert.smoothing.certifiers import certifier_for
 from fewshot_cert.smoothing.classifier import SmoothedClassifier
+from fewshot_cert.smoothing.goal import Goal
 from fewshot_cert.smoothing.margins import Label
 from fewshot_cert.smoothing.noise import derived_seed
 
@@ -23,28 +26,23 @@ class Judge:
     def __init__(
         self, classifier: SmoothedClassifier, label: Label, *, alpha: float, samples: int, seed: int
     ) -> None:
-        self._classifier, self._label = classifier, label
-        self._alpha, self._samples, self._seed = alpha, samples, seed
+        # The rule's best test, whatever the bound: `paper` would abstain, and so break nothing.
+        certifier, goal = certifier_for(rule=classifier.rule), Goal(alpha, max_samples=samples)
+        self._question = Question(classifier.linear_head(), certifier, goal, certifier.plan(goal))
+        self._sampler, self._label, self._seed = classifier.sampler, label, seed
         self._rulings = 0
 
     def rule(self, image: Tensor) -> tuple[str, Label | None]:
         """HELD, CHANGED or ABSTAINED, and the label that the image got."""
         self._rulings += 1  # so that no ruling depends on those that led to its image
-        (label,) = self._classifier.predict(
-            image[None],
-            alpha=self._alpha,
-            max_samples=self._samples,
-            seed=derived_seed(self._seed, "judge", self._rulings),
-        )
+        seed = derived_seed(self._seed, "judge", self._rulings)
+        label = answer([self._question], self._sampler, image, seed=seed)[0].label
         return ABSTAINED if label is None else HELD if label == self._label else CHANGED, label
 
 
 def certified(classifier: SmoothedClassifier, query: Query, *, alpha: float, n: int) -> Certificate:
-    """The query's certificate. No two images are further apart than the cap on its radius."""
-    (certificate,) = classifier.certify(query.image[None], n=n, alpha=alpha, seed=query.seed)
+    """The query's certificate or else a new one, with a finite radius."""
+    certificate = query.certificate
+    if certificate is None:
+        (certificate,) = classifier.certify(query.image[None], n=n, alpha=alpha, seed=query.seed)
     return replace(certificate, radius=min(certificate.radius, diameter(query.image)))
-
-
-def diameter(image: Tensor) -> float:
-    """The greatest distance between two images of this shape."""
-    return math.sqrt(image.numel())

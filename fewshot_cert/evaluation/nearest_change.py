@@ -6,7 +6,8 @@ import torch
 from torch import Tensor
 
 from fewshot_cert.evaluation.attacks import Attacker
-from fewshot_cert.evaluation.judge import CHANGED, Judge, diameter
+from fewshot_cert.evaluation.judge import CHANGED, Judge
+from fewshot_cert.evaluation.pgd import diameter
 from fewshot_cert.smoothing.margins import Label
 
 _DOUBLINGS = 8

@@ -1,5 +1,6 @@
 """Projected gradient ascent in an ℓ2 ball, over a batch of images in [0, 1]."""
 
+import math
 from collections.abc import Callable, Iterable
 
 import torch
@@ -61,6 +62,11 @@ def moved(
         length = torch.where(reached > 0, length * distance / reached, length)
         length = length.clamp(max=1e30) if longest is None else length.minimum(longest)
     return (images + length * unit).clamp(0, 1)
+
+
+def diameter(image: Tensor) -> float:
+    """The greatest distance between two images of this shape."""
+    return math.sqrt(image.numel())
 
 
 def _lengths(batch: Tensor) -> Tensor:

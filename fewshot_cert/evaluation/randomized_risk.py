@@ -1,6 +1,6 @@
 """The randomized classifier's risk, its risk under attack, and the bounds on that."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import asdict, dataclass, field
 from functools import partial
 
@@ -51,7 +51,7 @@ def randomized_risk(
     return summarise_risk(rows, options, alpha=alpha)
 
 
-def risk_rows(task: RiskTask, options: RiskOptions, *, n: int, seed: int | None) -> list[Json]:
+def risk_rows(task: RiskTask, options: RiskOptions, *, n: int, seed: int | None) -> Iterator[Json]:
     """A row for each query. A SmoothedClassifier only lends its base classifier and σ."""
     classifier = task.classifier
     if isinstance(classifier, SmoothedClassifier):
@@ -60,7 +60,6 @@ def risk_rows(task: RiskTask, options: RiskOptions, *, n: int, seed: int | None)
     labels = classifier.head_for(task.images[0]).labels
     points = unit_pixels(task.images).flatten(1).cpu().double().numpy()
     covers = [greedy_cover(points, radius) for radius in radii]
-    rows = []
     for index, query in enumerate(task.queries(labels, "risk", seed)):
         _, clean = classifier.count_labels(query.image[None], n=n, seed=query.seed)
         attacker = Attacker(
@@ -72,7 +71,7 @@ def risk_rows(task: RiskTask, options: RiskOptions, *, n: int, seed: int | None)
             seed=derived_seed(query.seed, "judge"),
         )
         truth = labels.index(query.label)
-        found = {
+        yield query.identity | {
             "n": int(n),
             "radii": radii,
             "counts": clean[0].tolist(),
@@ -81,8 +80,6 @@ def risk_rows(task: RiskTask, options: RiskOptions, *, n: int, seed: int | None)
             "attacked_errors": (options.judge_samples - attacked[:, truth]).tolist(),
             "cover_centre": [bool(centres[index]) for centres in covers],
         }
-        rows.append(query.identity | found)
-    return rows
 
 
 def summarise_risk(rows: Iterable[Json], options: RiskOptions, *, alpha: float) -> Json:
@@ -106,4 +103,5 @@ def summarise_risk(rows: Iterable[Json], options: RiskOptions, *, alpha: float) 
         "at_radii": at_radii,
         "curves": risk_curves(queries, grid, alpha),
         "generalisation": generalisation(grouped(queries, "episode"), at_radii, alpha),
+        "rows": queries,
     }

@@ -1,6 +1,6 @@
 """Empirical robust accuracy: the share of queries that are right before and after an attack."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import asdict, dataclass, field
 from functools import partial
 
@@ -11,7 +11,15 @@ from fewshot_cert.errors import InputError
 from fewshot_cert.evaluation.attacks import Attacker, Effort
 from fewshot_cert.evaluation.judge import ABSTAINED, CHANGED, HELD, Judge, certified
 from fewshot_cert.evaluation.row_shares import share
-from fewshot_cert.evaluation.tasks import Json, Query, Task, all_rows, grouped, shared
+from fewshot_cert.evaluation.tasks import (
+    Json,
+    Query,
+    Task,
+    all_rows,
+    grouped,
+    shared,
+    smoothed_classifier,
+)
 from fewshot_cert.smoothing.classifier import SmoothedClassifier
 from fewshot_cert.smoothing.goal import DEFAULT_ALPHA, DEFAULT_N
 from fewshot_cert.smoothing.margins import Label
@@ -25,16 +33,16 @@ _CURVE_POINTS = 101
 @dataclass(frozen=True)
 class AttackOptions:
     radii: Sequence[float] | None = None  # None: σ/2, σ, 2σ and 4σ
-    attacks: Sequence[str] = ATTACKS  # `random` is on the plain model, the rest on the smoothed one
+    methods: Sequence[str] = ATTACKS  # `random` is on the plain model, the rest on the smoothed one
     effort: Effort = field(default_factory=Effort)
     judge_samples: int = 2000  # where the judge of an attacked image abstains
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "radii", checked_radii(self.radii))
-        names = [self.attacks] if isinstance(self.attacks, str) else list(self.attacks)
-        if not names or not set(names) <= set(ATTACKS):
-            raise InputError(f"unknown attacks {names!r}: choose from {', '.join(ATTACKS)}")
-        object.__setattr__(self, "attacks", tuple(name for name in ATTACKS if name in names))
+        names = list(self.methods) if isinstance(self.methods, list | tuple) else [self.methods]
+        if not names or any(name not in ATTACKS for name in names):
+            raise InputError(f"`methods` must be some of {', '.join(ATTACKS)}, got {names!r}")
+        object.__setattr__(self, "methods", tuple(name for name in ATTACKS if name in names))
         require_counts(1, judge_samples=self.judge_samples)
 
 
@@ -47,7 +55,10 @@ def robust_accuracy(
     seed: int | None = None,
     progress: bool = True,
 ) -> Json:
-    """Certify and attack every query. Gives what `summarise_attacks` does."""
+    """Attack every query that is right. Gives what `summarise_attacks` does.
+
+    `alpha` and `n` are for the tasks that bring no certificates.
+    """
     options = options or AttackOptions()
     step = partial(attack_rows, options=options, alpha=alpha, n=n, seed=seed)
     return summarise_attacks(all_rows(tasks, step, "attacking", progress=progress), options)
@@ -60,37 +71,42 @@ def attack_rows(
     alpha: float,
     n: int,
     seed: int | None,
-) -> list[Json]:
+) -> Iterator[Json]:
     """A row for each query. One that is wrong before any attack has no outcomes."""
-    classifier = task.classifier
+    classifier = smoothed_classifier(task)
     radii = list(options.radii or (classifier.sigma * each for each in _RADII_IN_SIGMAS))
-    rows = []
     for query in task.queries(classifier.labels, "attacks", seed):
         certificate = certified(classifier, query, alpha=alpha, n=n)
         plain = _plain_label(classifier, query.image)
         outcomes = {}
-        for name in options.attacks:
+        for name in options.methods:
             if name == "random" and plain == query.label:
                 outcomes[name] = _on_plain(classifier, query, radii)
             elif name != "random" and certificate.label == query.label:
-                outcomes[name] = _on_smoothed(classifier, query, name, radii, options, alpha)
-        found = {"prediction": certificate.label, "radius": certificate.radius}
-        found |= {"rule": certificate.rule, "bound": certificate.bound, "alpha": alpha, "n": n}
-        rows.append(
-            query.identity
-            | found
-            | {"plain_prediction": plain, "radii": radii, "outcomes": outcomes}
-        )
-    return rows
+                outcomes[name] = _on_smoothed(
+                    classifier, query, name, radii, options, certificate.alpha
+                )
+        yield query.identity | {
+            "rule": certificate.rule,
+            "bound": certificate.bound,
+            "alpha": certificate.alpha,
+            "prediction": certificate.label,
+            "radius": certificate.radius,
+            "plain_prediction": plain,
+            "radii": radii,
+            "outcomes": outcomes,
+        }
 
 
 def summarise_attacks(rows: Iterable[Json], options: AttackOptions) -> Json:
     """One result for each bound. Shares are of all queries, with 95% intervals."""
-    results = [_result(group, options.attacks) for group in grouped(rows, "rule", "bound")]
+    groups = grouped(rows, "rule", "bound")
+    results = [_result(group, options.methods) for group in groups]
+    spelled_out = {"radii": results[0]["radii"], "methods": list(options.methods)}
     return {
-        "options": asdict(options)
-        | {"radii": results[0]["radii"], "attacks": list(options.attacks)},
+        "options": asdict(options) | spelled_out,
         "results": results,
+        "rows": [row for group in groups for row in group],
     }
 
 
@@ -126,8 +142,8 @@ def _on_smoothed(
     return outcomes
 
 
-def _result(rows: list[Json], attacks: Sequence[str]) -> Json:
-    facts = shared(rows, "rule", "bound", "sigma", "alpha", "n", "radii")
+def _result(rows: list[Json], methods: Sequence[str]) -> Json:
+    facts = shared(rows, "rule", "bound", "sigma", "alpha", "radii")
     radii = facts["radii"]
     certified_radii = np.array([r["radius"] if r["prediction"] == r["label"] else 0 for r in rows])
     grid = np.linspace(0, radii[-1], _CURVE_POINTS)
@@ -147,6 +163,6 @@ def _result(rows: list[Json], attacks: Sequence[str]) -> Json:
         },
         "attacks": {
             name: {outcome: shares(name, outcome) for outcome in (HELD, CHANGED, ABSTAINED)}
-            for name in attacks
+            for name in methods
         },
     }

@@ -1,21 +1,22 @@
-"""What the analyses of a classifier take and give, and the checks on their settings."""
+"""What the analyses of a classifier take and give, which is a row for each query."""
 
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import KW_ONLY, dataclass
 from typing import Any, Generic, TypeVar
 
-import numpy as np
 from torch import Tensor
 
 from fewshot_cert.errors import InputError
 from fewshot_cert.progress import progress_bar
+from fewshot_cert.smoothing.certificate import Certificate
 from fewshot_cert.smoothing.classifier import SmoothedClassifier
 from fewshot_cert.smoothing.images import checked_images, unit_pixels
 from fewshot_cert.smoothing.margins import Label
 from fewshot_cert.smoothing.noise import derived_seed, seed_or_entropy
 from fewshot_cert.smoothing.randomized import RandomizedClassifier
 from fewshot_cert.smoothing.requirements import require_counts
+from fewshot_cert.smoothing.support import plain_labels
 
 Json = dict[str, Any]
 Classifier = TypeVar("Classifier", bound=SmoothedClassifier | RandomizedClassifier, covariant=True)
@@ -26,29 +27,39 @@ class Query:
     image: Tensor  # float, (C, H, W)
     label: Label
     seed: int  # its own, so that no two queries share noise, even if they are one image
+    certificate: Certificate | None
     identity: Json  # how its row starts
 
 
 @dataclass(frozen=True, eq=False)
 class Task(Generic[Classifier]):
-    """One episode: a classifier, and queries (N, C, H, W) with their true labels and names."""
+    """One episode: a classifier, and queries (N, C, H, W) with their true labels."""
 
-    episode: int  # keys the noise, so each episode needs a number of its own
     classifier: Classifier
     images: Tensor
     labels: Sequence[Label]
-    names: Sequence[str]
+    _: KW_ONLY
+    episode: int = 0  # keys the noise, so each episode needs a number of its own
+    names: Sequence[str] | None = None
+    certificates: Sequence[Certificate] | None = None  # to test; without them, new ones are made
 
     def __post_init__(self) -> None:
         require_counts(0, episode=self.episode)
-        object.__setattr__(self, "images", checked_images(self.images, None))
-        labels = [x.item() if isinstance(x, Tensor | np.generic) else x for x in self.labels]
-        object.__setattr__(self, "labels", labels)
-        if not len(self.images) == len(labels) == len(self.names) > 0:
+        if not isinstance(self.classifier, SmoothedClassifier | RandomizedClassifier):
             raise InputError(
-                "a task needs at least one image, and a label and a name for each, but got "
-                f"{len(self.images)} images, {len(labels)} labels and {len(self.names)} names"
+                "a task needs a SmoothedClassifier or a RandomizedClassifier, got "
+                f"{type(self.classifier).__name__}"
             )
+        object.__setattr__(self, "images", checked_images(self.images, self.classifier.image_shape))
+        object.__setattr__(self, "labels", plain_labels(self.labels))
+        if not len(self.images):
+            raise InputError("a task needs at least one image")
+        for name in ("labels", "names", "certificates"):
+            if (given := getattr(self, name)) is not None and len(given) != len(self.images):
+                raise InputError(f"{len(self.images)} images need as many {name}, got {len(given)}")
+        own = (getattr(self.classifier, "rule", None), self.classifier.sigma)
+        if any((each.rule, each.sigma) != own for each in self.certificates or ()):
+            raise InputError("the certificates are about another rule or σ than the classifier's")
 
     def queries(self, classes: Sequence[Label], purpose: str, seed: int | None) -> Iterator[Query]:
         if unknown := [label for label in self.labels if label not in classes]:
@@ -58,24 +69,34 @@ class Task(Generic[Classifier]):
             )
         seed, episode = seed_or_entropy(seed), int(self.episode)
         for index, (image, label) in enumerate(zip(self.images, self.labels, strict=True)):
-            identity: Json = {"episode": episode, "query": index, "image": str(self.names[index])}
+            name = f"{episode}/{index}" if self.names is None else str(self.names[index])
+            identity: Json = {"episode": episode, "query": index, "image": name}
             identity |= {"label": label, "sigma": self.classifier.sigma}
             key = derived_seed(seed, purpose, episode, index)
-            yield Query(unit_pixels(image), label, key, identity)
+            certificate = self.certificates[index] if self.certificates else None
+            yield Query(unit_pixels(image), label, key, certificate, identity)
+
+
+def smoothed_classifier(task: Task[SmoothedClassifier]) -> SmoothedClassifier:
+    if not isinstance(task.classifier, SmoothedClassifier):
+        raise InputError("a RandomizedClassifier has no certificates: use `randomized_risk`")
+    return task.classifier
 
 
 def all_rows(
     tasks: Iterable[Task[Classifier]],
-    step: Callable[[Task[Classifier]], list[Json]],
+    step: Callable[[Task[Classifier]], Iterable[Json]],
     description: str,
     *,
     progress: bool,
 ) -> list[Json]:
-    rows: list[Json] = []
-    total = len(tasks) if isinstance(tasks, Sequence) else None
+    if isinstance(tasks, Task):
+        raise InputError("give a list of tasks: for one, pass [task]")
+    rows = []
+    total = sum(len(task.images) for task in tasks) if isinstance(tasks, Sequence) else None
     with progress_bar(description, total, shown=progress) as bar:
-        for task in tasks:
-            rows += step(task)
+        for row in (row for task in tasks for row in step(task)):
+            rows.append(row)
             bar.update()
     return rows
 

@@ -81,15 +81,19 @@ class SmoothedClassifier:
         encoder: nn.Module,
         prototypes: Tensor | np.ndarray,
         sigma: float,
+        labels: Iterable[Label] | None = None,
         **options: Unpack[Options],
     ) -> "SmoothedClassifier":
-        """The nearest of `prototypes` (K, D), used as given, with labels 0…K−1.
+        """The nearest of `prototypes` (K, D), used as given, with `labels` or else 0…K−1.
 
         They live in the space of unit-length embeddings. A later `enroll` counts each as one shot.
         """
         classifier = cls(encoder, sigma, **options)
         given = _checked_array("prototypes", prototypes, dimensions=2)
-        classifier._support.add(given, range(len(given)))
+        labels = plain_labels(range(len(given)) if labels is None else labels)
+        if not len(given) == len(labels) == len(set(labels)):
+            raise InputError(f"{len(given)} classes need as many different labels, got {labels}")
+        classifier._support.add(given, labels)
         classifier.linear_head()
         return classifier
 
@@ -100,10 +104,11 @@ class SmoothedClassifier:
         weights: Tensor | np.ndarray,
         biases: Tensor | np.ndarray,
         sigma: float,
+        labels: Iterable[Label] | None = None,
         **options: Unpack[Options],
     ) -> "SmoothedClassifier":
-        """A fitted last layer, (K, D) and (K,), on unit-length embeddings, with labels 0…K−1."""
-        classifier = cls.from_prototypes(encoder, weights, sigma, **options)
+        """A fitted last layer, (K, D) and (K,), on unit-length embeddings. Labels are as above."""
+        classifier = cls.from_prototypes(encoder, weights, sigma, labels, **options)
         given = _checked_array("biases", biases, dimensions=1)
         if len(given) != len(weights):
             raise InputError(f"{len(weights)} classes need as many biases, got {len(given)}")

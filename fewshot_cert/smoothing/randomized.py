@@ -24,9 +24,7 @@ from fewshot_cert.smoothing.images import checked_images
 from fewshot_cert.smoothing.margins import Label, LinearHead
 from fewshot_cert.smoothing.noise import derived_seed, seed_or_entropy
 from fewshot_cert.smoothing.requirements import require_counts, require_radius
-from fewshot_cert.smoothing.sampler import Sampler
-
-_LARGEST_STEP = 2048  # embeddings held at once
+from fewshot_cert.smoothing.sampler import WINDOW, Sampler
 
 
 @dataclass(frozen=True)
@@ -88,6 +86,15 @@ class RandomizedClassifier:
     def sigma(self) -> float:
         return self.sampler.sigma
 
+    @property
+    def image_shape(self) -> tuple[int, ...] | None:
+        return self._smoothed.image_shape if self._smoothed else self.sampler.encoder.input_shape
+
+    @property
+    def reads_logits(self) -> bool:
+        """Whether the model is a module of logits, and not an encoder with a head."""
+        return self._smoothed is None
+
     def draw(self, images: Images, *, seed: int | None = None) -> list[Label]:
         """One random label for each of the images (N, C, H, W). A seed is for experiments only."""
         labels, counts = self.count_labels(images, n=1, seed=seed)
@@ -132,10 +139,7 @@ class RandomizedClassifier:
     ) -> tuple[tuple[Label, ...], NDArray[np.int64]]:
         """The K labels, and how often each came up in n draws at each image, of shape (N, K)."""
         require_counts(1, n=n)
-        images, seed = (
-            checked_images(images, self.sampler.encoder.input_shape),
-            seed_or_entropy(seed),
-        )
+        images, seed = checked_images(images, self.image_shape), seed_or_entropy(seed)
         if not len(images):
             return (), np.zeros((0, 0), dtype=np.int64)
         head = self.head_for(images[0])
@@ -143,8 +147,8 @@ class RandomizedClassifier:
         with progress_bar("drawing labels", len(images), shown=self._progress) as bar:
             for index, image in enumerate(images):
                 embeddings = self.sampler.noisy(image, seed=derived_seed(seed, "randomized", index))
-                for start in range(0, n, _LARGEST_STEP):
-                    block = embeddings(start, min(start + _LARGEST_STEP, n)).cpu()
+                for start in range(0, n, WINDOW):
+                    block = embeddings(start, min(start + WINDOW, n)).cpu()
                     scores = (block @ head.weights.cpu().T).numpy() + head.biases
                     counts[index] += np.bincount(scores.argmax(axis=1), minlength=counts.shape[1])
                 bar.update()
@@ -158,7 +162,7 @@ class RandomizedClassifier:
             if head.weights.shape[1] != width:
                 raise InputError(
                     f"images of shape {tuple(image.shape)} give vectors of dimension {width}, but "
-                    f"the enrolled ones gave {head.weights.shape[1]}: resize them first"
+                    f"the head takes {head.weights.shape[1]}: resize them first"
                 )
             return head
         labels = tuple(range(width)) if self._labels is None else self._labels

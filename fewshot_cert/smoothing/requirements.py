@@ -23,7 +23,7 @@ def checked_radii(radii: float | Sequence[float] | None) -> tuple[float, ...] | 
     """Ascending, and each once."""
     if radii is None:
         return None
-    given = np.ravel(radii).tolist()
+    given = np.array(radii, dtype=object).ravel().tolist()
     if not given or not all(is_number(radius) and radius > 0 for radius in given):
         raise InputError(f"`radii` must be a list of positive numbers, got {radii!r}")
     return tuple(sorted(set(map(float, given))))

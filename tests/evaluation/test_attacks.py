@@ -19,6 +19,16 @@ def test_pgd_crosses_a_linear_boundary_within_5_percent(rule, attack, draws):
     assert distance_to_boundary(getattr(attacker, attack)(1.05 * distance_to_boundary(QUERY))) < 0
 
 
+def test_a_model_whose_two_logits_are_opposite_is_not_mistaken_for_robust():
+    logits = Function(lambda x: (x.flatten(1)[:, :1] - 0.5) * torch.tensor([1, -1]))
+    attacker = Attacker(RandomizedClassifier(logits, 0.05), torch.full((1, 2, 3), 0.7), 0, seed=0)
+    assert attacker.pgd(0.21).flatten()[0] == pytest.approx(0.49)
+
+
+def test_a_radius_past_every_image_reaches_the_far_corner():
+    assert distance_to_boundary(Attacker(enrolled(), QUERY, "a", seed=0).strong_pgd(1e300)) < -0.7
+
+
 def test_strong_pgd_reaches_a_rival_that_is_not_the_runner_up():
     gains = torch.tensor([1.0, 0, 4, 1, 1, 1])  # b leads c, but c gains four times as fast
     encoder = Function(lambda images: (images.flatten(1) - 0.5) * gains + torch.eye(6)[1] * 0.2)

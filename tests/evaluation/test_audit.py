@@ -1,4 +1,5 @@
 import json
+from dataclasses import replace
 
 import pytest
 import torch
@@ -40,6 +41,24 @@ def test_only_inflated_radii_fail_the_audit(rule, inflation, broken):
     (result,) = found["results"]
     assert (result["queries"], result["certificates"], result["broken"]) == (6, 5, broken)
     assert found["passed"] == (broken == 0)
+
+
+def test_the_papers_slow_test_does_not_blind_the_judge():
+    queries = task([0.3], bound="paper")
+    (sound,) = queries.classifier.certify(queries.images, n=20_000, seed=0)
+    too_large = replace(sound, radius=1.2 * distance_to_boundary(queries.images[0]))
+    options = AuditOptions(QUICK, searched_episodes=0)
+    (row,) = audit([replace(queries, certificates=[too_large])], options, seed=0)["rows"]
+    assert (row["bound"], row["radius"], row["broken"]) == ("paper", too_large.radius, True)
+
+
+def test_given_certificates_of_one_image_fail_together_and_so_count_once():
+    queries, options = task([0.3] * 4), AuditOptions(QUICK, searched_episodes=0, inflation=4)
+    shared = queries.classifier.certify(queries.images[:1], n=300, seed=0) * 4
+    (result,) = audit([replace(queries, certificates=shared)], options, seed=0)["results"]
+    assert (result["broken"], result["broken_images"], result["passed"]) == (4, 1, True)
+    with pytest.raises(InputError, match="another rule"):
+        replace(task([0.3] * 4, rule="mean"), certificates=shared)
 
 
 def test_an_abstention_inside_the_radius_breaks_nothing():

@@ -26,8 +26,8 @@ def rows():
     """Of a classifier that says which of two pixels is brighter."""
     pixels = 0.5 + torch.tensor(np.outer(MARGINS, [1, -1]) * SIGMA / 2**0.5)
     classifier = RandomizedClassifier(torch.nn.Flatten(), SIGMA)
-    queries = Task(0, classifier, pixels.reshape(3, 1, 1, 2), [0] * 3, "xyz")
-    return json.loads(json.dumps(risk_rows(queries, OPTIONS, n=4000, seed=0)))
+    queries = Task(classifier, pixels.reshape(3, 1, 1, 2), [0] * 3)
+    return json.loads(json.dumps(list(risk_rows(queries, OPTIONS, n=4000, seed=0))))
 
 
 def test_pgd_reaches_the_true_adversarial_risk_and_every_bound_is_above_it(rows):

@@ -2,13 +2,13 @@ import json
 
 import pytest
 
-from fewshot_cert import InputError
+from fewshot_cert import InputError, RandomizedClassifier
 from fewshot_cert.evaluation.robust_accuracy import AttackOptions, robust_accuracy
 from fewshot_cert.evaluation.tasks import Task
 from tests.linear_truth import distance_to_boundary, task
-from tests.toys import corners, enrolled
+from tests.toys import centred, corners, enrolled
 
-RANDOM = AttackOptions(attacks="random")
+RANDOM = AttackOptions(methods="random")
 
 
 def values(estimates):
@@ -41,12 +41,18 @@ def test_each_rule_has_its_own_result():
     ("call", "message"),
     [
         (lambda: AttackOptions(radii=[0.1, 0]), "`radii`"),
-        (lambda: AttackOptions(attacks=["cw"]), "choose from random"),
+        (lambda: AttackOptions(methods=["cw"]), "some of random"),
         (lambda: robust_accuracy([]), "at least one task"),
         (lambda: robust_accuracy([task([0.2])], alpha=2), "`alpha`"),
         (lambda: robust_accuracy([task([0.2], labels=["z"])]), "label 'z'"),
         (lambda: robust_accuracy([task([0.2]), task([0.1])], RANDOM, n=50), "number them apart"),
-        (lambda: Task(0, enrolled(), corners(), ["a"], ["x"]), "3 images, 1 labels"),
+        (lambda: robust_accuracy(task([0.2])), "a list of tasks"),
+        (lambda: Task(enrolled(), corners(), ["a"]), "3 images need as many labels"),
+        (lambda: Task(centred(), corners(), [*"abc"]), "needs a SmoothedClassifier"),
+        (
+            lambda: robust_accuracy([Task(RandomizedClassifier(enrolled()), corners(), [*"abc"])]),
+            "use `randomized_risk`",
+        ),
     ],
 )
 def test_bad_input_is_refused(call, message):
