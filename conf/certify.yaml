@@ -2,6 +2,7 @@ defaults:
   - common
   - dataset: null
   - method: null
+  - analysis: null
   - _self_
   - experiment: null
 

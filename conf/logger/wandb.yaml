@@ -2,3 +2,4 @@
 name: wandb
 project: fewshot_cert
 entity: null # null: your default one
+images: false # whether to upload charts that show your images

@@ -8,6 +8,8 @@ from typing import Any
 
 from torch import nn
 
+from fewshot_cert import __version__
+from fewshot_cert.cli.analysis_run import announce_analyses
 from fewshot_cert.cli.datasets import configured_dataset
 from fewshot_cert.cli.run import Run
 from fewshot_cert.cli.settings import RunSettings
@@ -17,12 +19,13 @@ from fewshot_cert.data.pool import PooledEpisodes
 from fewshot_cert.data.splits import Dataset, Split
 from fewshot_cert.encoders.fingerprint import fingerprint
 from fewshot_cert.errors import InputError
+from fewshot_cert.evaluation.analyses import Analysis, analyse_episodes
 from fewshot_cert.evaluation.certification import Sharing, certify_episodes
 from fewshot_cert.evaluation.metrics import logged_metrics
 from fewshot_cert.evaluation.outcomes import Outcome, by_bound
 from fewshot_cert.evaluation.protocol import Protocol, Record
 from fewshot_cert.evaluation.results import Result, plain_accuracy, seconds_an_image
-from fewshot_cert.reporting.formats import CERTIFICATES, SUMMARY, write_json
+from fewshot_cert.reporting.formats import ANALYSES, CERTIFICATES, SUMMARY, write_json
 from fewshot_cert.reporting.records import RunRecord, write_certificates
 from fewshot_cert.reporting.report import Report
 
@@ -43,20 +46,29 @@ class BenchmarkRun:
         return _episodes(self.dataset.splits[split], self._settings, queries, setting)
 
     def finish(
-        self, run: Run, encoder: nn.Module, companions: Sequence[RunSettings], **facts: Any
+        self,
+        run: Run,
+        encoder: nn.Module,
+        companions: Sequence[RunSettings],
+        analyses: Sequence[Analysis] = (),
+        **facts: Any,
     ) -> None:
         """Certify, write the run's files and print the table. `facts` join the summary."""
         run.tracker.start()
         start = time.perf_counter()
-        records = certify_episodes(
-            encoder.to(run.ranks.device),
-            self._episodes,
-            self._protocol,
-            progress=self._settings.trainer.get("enable_progress_bar") is not False,
-            sharing=Sharing(run.ranks, run.journal, self._possible(companions)),
-        )
+        work = (encoder.to(run.ranks.device), self._episodes, self._protocol)
+        shown = self._settings.trainer.get("enable_progress_bar") is not False
+        sharing = Sharing(run.ranks, run.journal, self._possible(companions))
+        records = certify_episodes(*work, progress=shown, sharing=sharing)
         facts["certification_seconds"] = time.perf_counter() - start
-        run.ranks.on_first(lambda: self._write(run, records, facts))
+        key = fingerprint([__version__, run.identity])
+        found = {
+            each.name: analyse_episodes(
+                each, *work, records, key=key, sharing=sharing, progress=shown
+            )
+            for each in analyses
+        }
+        run.ranks.on_first(lambda: self._write(run, records, found, facts))
 
     def _possible(self, companions: Sequence[RunSettings]) -> list[tuple[Episodes, Protocol]]:
         possible = []
@@ -65,7 +77,9 @@ class BenchmarkRun:
                 possible.append((_test_episodes(self._split, other), other.protocol(other)))
         return possible
 
-    def _write(self, run: Run, records: list[Record], facts: dict[str, Any]) -> None:
+    def _write(
+        self, run: Run, records: list[Record], analyses: dict[str, Any], facts: dict[str, Any]
+    ) -> None:
         outcomes, radii = by_bound(map(Outcome.of, records)), self._protocol.radii
         summary = {
             "dataset": self._dataset_facts(),
@@ -76,12 +90,15 @@ class BenchmarkRun:
             **run.facts,
         }
         write_certificates(run.folder / CERTIFICATES, records, dataset=self.dataset.title)
+        for name, found in analyses.items():
+            write_json(run.folder / ANALYSES[name], found)
         write_json(run.folder / SUMMARY, summary)
-        report = Report([RunRecord(run.folder.name, summary, outcomes)])
+        report = Report([RunRecord(run.folder.name, summary, outcomes, analyses)])
         print(f"\n{report}", flush=True)
         report.write(run.folder)
         run.log(logged_metrics("test", outcomes, radii))
         run.tracker.log_certificates(report.comparison.series, records)
+        announce_analyses(run, report.comparison, images=self._settings.logger.images)
         print(f"Saved in {run.folder}", flush=True)
 
     def _dataset_facts(self) -> dict[str, Any]:

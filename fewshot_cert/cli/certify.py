@@ -4,6 +4,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
+from fewshot_cert.cli.analysis_settings import chosen_analyses
 from fewshot_cert.cli.job import Job
 from fewshot_cert.cli.launch import launch
 from fewshot_cert.cli.run_folder import require_usable
@@ -21,6 +22,7 @@ def main(config_folder: Path | None = None) -> None:
 def _job(job: Job) -> None:
     checkpoint = read_checkpoint(Path(str(job.config["checkpoint"])).expanduser())
     settings = CertifySettings.checked(_completed(job.config, checkpoint))
+    chosen_analyses(settings)
     companions = CertifySettings.possible(_completed(c, checkpoint) for c in job.companions)
     require_usable(job.output)
     # A mistyped setting needn't wait for Lightning.

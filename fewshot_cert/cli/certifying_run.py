@@ -1,7 +1,10 @@
 """One run that certifies a checkpoint on the test classes."""
 
 from collections.abc import Sequence
+from typing import Any
 
+from fewshot_cert.cli.analysis_run import require_passed_audit
+from fewshot_cert.cli.analysis_settings import chosen_analyses
 from fewshot_cert.cli.benchmark_run import BenchmarkRun
 from fewshot_cert.cli.job import Job
 from fewshot_cert.cli.run import Run
@@ -29,4 +32,14 @@ def certify(
     run = Run(job, settings, ranks, inputs)
     with run.opened() as unfinished:
         if unfinished:
-            benchmark.finish(run, encoder, companions, training_data=checkpoint.settings["data"])
+            benchmark.finish(
+                run, encoder, companions, chosen_analyses(settings), **_training_facts(checkpoint)
+            )
+    if settings.audit:
+        ranks.on_first(lambda: require_passed_audit(run.folder))
+
+
+def _training_facts(checkpoint: Checkpoint) -> dict[str, Any]:
+    trained = checkpoint.settings
+    noise = {"probability": trained["noise_probability"], "sigma": trained["train_sigma"]}
+    return {"training_data": trained["data"], "training_noise": noise}

@@ -28,7 +28,7 @@ def _listed(value: object) -> object:
     return value if isinstance(value, list) else [value]
 
 
-def _whole(value: object) -> object:
+def whole(value: object) -> object:
     """Lets people write 1e5."""
     return int(value) if isinstance(value, float) and value.is_integer() else value
 
@@ -38,7 +38,7 @@ def _text(value: object) -> object:
     return str(value) if type(value) in (int, float) else value
 
 
-Count = Annotated[int, BeforeValidator(_whole), Field(ge=1)]
+Count = Annotated[int, BeforeValidator(whole), Field(ge=1)]
 Positive = Annotated[float, Field(gt=0)]
 PathText = Annotated[str, BeforeValidator(_text)]
 
@@ -120,6 +120,7 @@ class LoggerSettings(_Settings):
     name: Literal["wandb", "csv"]
     project: PathText = "fewshot_cert"
     entity: PathText | None = None
+    images: bool = False
 
 
 class BudgetSettings(_Settings):
@@ -215,3 +216,7 @@ class TrainSettings(RunSettings):
 
 class CertifySettings(RunSettings):
     checkpoint: PathText
+    # Each is there if `analysis` names it.
+    attacks: dict[str, Any] | None = None
+    audit: dict[str, Any] | None = None
+    randomized: dict[str, Any] | None = None

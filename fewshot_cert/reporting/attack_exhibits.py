@@ -1,18 +1,16 @@
 """Robust accuracy under attack, over the certified accuracy of the same queries."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 
 import numpy as np
 from matplotlib.axes import Axes
 
-from fewshot_cert.errors import InputError
 from fewshot_cert.evaluation.judge import ABSTAINED, CHANGED, HELD
 from fewshot_cert.evaluation.tasks import Json
 from fewshot_cert.reporting.exhibits import Chart, Exhibit, Table
 from fewshot_cert.reporting.panels import (
     RADIUS_LABEL,
-    legend_below,
-    panels,
+    paged_charts,
     percent,
     percents,
     radius_header,
@@ -35,21 +33,19 @@ _NOTE = (
 def attack_exhibits(summary: Json) -> list[Exhibit]:
     """From what `summarise_attacks` gave."""
     results = summary["results"]
-    chart = _chart("robust_accuracy", [(rule_name(result), result) for result in results])
-    return [chart, *map(_table, results)]
+    titled = [(rule_name(result), result) for result in results]
+    return [*_charts("robust_accuracy", titled, len(titled)), *map(_table, results)]
 
 
 def attack_comparison(runs: Mapping[str, Json]) -> list[Exhibit]:
     """Several named runs side by side, such as models trained with and without noise."""
-    if not runs:
-        raise InputError("there are no runs to compare: give at least one with attacks")
     named = [(run, result) for run, summary in runs.items() for result in summary["results"]]
     named.sort(key=lambda pair: rule_name(pair[1]))  # a row of panels for each rule
     titled = [(f"{run}\n{rule_name(result)}", result) for run, result in named]
-    chart = _chart("robust_accuracy_by_run", titled, columns=min(len(runs), 4))
     attacks = [name for name in _STYLES if any(name in result["attacks"] for _, result in named)]
     rows = [
-        [run, rule_name(result), f"{radius:g}", percent(result["certified_accuracy"][index])]
+        [run, rule_name(result), f"{result['sigma']:g}", f"{radius:g}"]
+        + [percent(result["certified_accuracy"][index])]
         + [
             percent(result["attacks"][name][HELD][index])
             if name in result["attacks"]
@@ -59,18 +55,17 @@ def attack_comparison(runs: Mapping[str, Json]) -> list[Exhibit]:
         for run, result in named
         for index, radius in enumerate(result["radii"])
     ]
-    header = ["run", "rule", "radius", "certified", *(_STYLES[name][0] for name in attacks)]
-    note = "In % of all queries, with 95% intervals."
-    return [chart, Table("robust_accuracy_by_run", "Robust accuracy by run", note, header, rows)]
+    header = ["run", "rule", "σ", "radius", "certified", *(_STYLES[name][0] for name in attacks)]
+    note = "Right before and after the attack, in % of all queries, with 95% intervals."
+    return [
+        *_charts("robust_accuracy_by_run", titled, len(runs)),
+        Table("robust_accuracy_table", "Robust accuracy by run", note, header, rows),
+    ]
 
 
-def _chart(name: str, titled: list[tuple[str, Json]], columns: int | None = None) -> Chart:
-    titles = [f"{title}, σ = {r['sigma']:g}, {r['queries']:,} queries" for title, r in titled]
-    figure, every = panels(titles, columns=columns)
-    for axes, (_, result) in zip(every, titled, strict=True):
-        _draw(axes, result)
-    legend_below(figure)
-    return Chart(name, "Certified accuracy, and robust accuracy under attack", _NOTE, figure)
+def _charts(name: str, named: list[tuple[str, Json]], columns: int) -> Iterator[Chart]:
+    titled = [(f"{title}, σ = {r['sigma']:g}, {r['queries']:,} queries", r) for title, r in named]
+    return paged_charts((name, "Accuracy under attack", _NOTE), titled, _draw, columns=columns)
 
 
 def _draw(axes: Axes, result: Json) -> None:

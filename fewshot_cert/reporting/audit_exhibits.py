@@ -1,5 +1,7 @@
 """The audit's verdict, its radii against the attack's, and its examples."""
 
+from collections.abc import Mapping
+
 import numpy as np
 from matplotlib.figure import Figure
 
@@ -9,6 +11,11 @@ from fewshot_cert.reporting.exhibits import Chart, Exhibit, Table
 from fewshot_cert.reporting.panels import legend_below, panels, rule_name
 
 _LONGEST_LABEL = 18
+_NOTE = (
+    "Each certificate is attacked just inside its radius, and is broken if the label changes "
+    "there. A search then goes outward until it does. The ratio of the radii is a median, with "
+    "its quartiles."
+)
 
 
 def audit_exhibits(summary: Json) -> list[Exhibit]:
@@ -21,11 +28,22 @@ def audit_exhibits(summary: Json) -> list[Exhibit]:
     return exhibits
 
 
+def audit_comparison(runs: Mapping[str, Json]) -> list[Exhibit]:
+    """The verdicts of several named runs. Each run's own report has its examples."""
+    rows = [
+        [run, rule_name(result), f"{result['sigma']:g}", *_facts(result).values()]
+        for run, summary in runs.items()
+        for result in summary["results"]
+    ]
+    header = ["run", "rule", "σ", *_facts(next(iter(runs.values()))["results"][0])]
+    return [Table("audit", "Audit of the certificates", _NOTE, header, rows)]
+
+
 def audit_verdict(summary: Json) -> str:
     """One sentence, for the terminal too."""
     counts = "; ".join(
-        f"{rule_name(r)}: {r['broken']:,} of {r['certificates']:,} certificates broken, and α "
-        f"explains up to {r['explained']:,}"
+        f"{rule_name(r)}, {r['broken']:,} of {r['certificates']:,} certificates broken"
+        + ("" if r["passed"] else f" where α explains breaks at {r['explained']:,} images at most")
         for r in summary["results"]
     )
     inflation = summary["options"]["inflation"]
@@ -33,24 +51,30 @@ def audit_verdict(summary: Json) -> str:
     return f"The audit {'passed' if summary['passed'] else 'FAILED'}{inflated}: {counts}."
 
 
-def _table(summary: Json) -> Table:
-    results = summary["results"]
+def _facts(result: Json) -> dict[str, str]:
     counts = {
-        "certificates attacked": "certificates",
-        "broken": "broken",
-        "the most that α and the judge's error explain": "explained",
-        "abstained just inside the radius": "abstained_inside",
-        "searched outward": "searched",
+        "certificates": result["certificates"],
+        "broken": result["broken"],
+        "images broken": result["broken_images"],
+        "images that α explains": result["explained"],
+        "abstained inside": result["abstained_inside"],
+        "searched outward": result["searched"],
+        "label changed": len(result["radius_pairs"]),
     }
-    rows = [[name, *(f"{r[key]:,}" for r in results)] for name, key in counts.items()]
-    rows.append(["of those, label changed", *(f"{len(r['radius_pairs']):,}" for r in results)])
-    ratios = [
-        "{1:.2f} [{0:.2f}, {2:.2f}]".format(*r["ratio_quartiles"]) if r["ratio_quartiles"] else "–"
-        for r in results
-    ]
-    rows.append(["certified radius ÷ attack's: median [quartiles]", *ratios])
-    header = ["", *map(rule_name, results)]
-    return Table("audit", "Audit of the certificates", audit_verdict(summary), header, rows)
+    quartiles = result["ratio_quartiles"]
+    ratio = "{1:.2f} [{0:.2f}, {2:.2f}]".format(*quartiles) if quartiles else "–"
+    return {
+        "verdict": "passed" if result["passed"] else "FAILED",
+        **{name: f"{count:,}" for name, count in counts.items()},
+        "certified ÷ attack's radius": ratio,
+    }
+
+
+def _table(summary: Json) -> Table:
+    each = [_facts(result) for result in summary["results"]]
+    rows = [[name, *(facts[name] for facts in each)] for name in each[0]]
+    header = ["", *map(rule_name, summary["results"])]
+    return Table("audit", "Audit of the certificates", _NOTE, header, rows)
 
 
 def _radii(results: list[Json]) -> Chart:

@@ -10,6 +10,7 @@ from fewshot_cert.errors import InputError
 
 FORMAT = 1
 RUN, SUMMARY, CERTIFICATES = "run.json", "summary.json", "certificates.csv"
+ANALYSES = {name: f"{name}.json" for name in ("attacks", "audit", "randomized")}
 
 
 def write_json(path: Path, content: Mapping[str, Any]) -> None:

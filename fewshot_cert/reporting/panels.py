@@ -1,17 +1,21 @@
 """What the analyses' figures and tables share."""
 
 import math
-from collections.abc import Sequence
+import textwrap
+from collections.abc import Callable, Iterator, Sequence
 
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from fewshot_cert.evaluation.estimates import Estimate
 from fewshot_cert.evaluation.tasks import Json
-from fewshot_cert.reporting.table import formatted
+from fewshot_cert.reporting.exhibits import Chart
+from fewshot_cert.reporting.series import bound_name
+from fewshot_cert.reporting.tables import formatted
 
 RADIUS_LABEL = "ℓ2 radius (pixels in [0, 1])"
-_MOST_COLUMNS = 3
+_MOST_COLUMNS, _MOST_ROWS = 3, 3
+_TITLE_WIDTH = 46
 
 
 def panels(titles: Sequence[str], *, columns: int | None = None) -> tuple[Figure, list[Axes]]:
@@ -21,9 +25,29 @@ def panels(titles: Sequence[str], *, columns: int | None = None) -> tuple[Figure
     figure = Figure(figsize=(max(7, 4.4 * columns), 3.4 * rows + 1), layout="constrained")
     every = [figure.add_subplot(rows, columns, index + 1) for index in range(len(titles))]
     for axes, title in zip(every, titles, strict=True):
-        axes.set_title(title, fontsize="medium", parse_math=False)
+        lines = (textwrap.fill(line, _TITLE_WIDTH) for line in title.splitlines())
+        axes.set_title("\n".join(lines), fontsize="medium", parse_math=False)
         axes.grid(alpha=0.3)
     return figure, every
+
+
+def paged_charts(
+    heading: tuple[str, str, str],
+    titled: Sequence[tuple[str, Json]],
+    draw: Callable[[Axes, Json], None],
+    *,
+    columns: int,
+) -> Iterator[Chart]:
+    """A panel for each result, on as many charts as it takes. `heading` is name, title and note."""
+    name, title, note = heading
+    columns = min(columns, _MOST_COLUMNS)
+    for page, start in enumerate(range(0, len(titled), columns * _MOST_ROWS), 1):
+        titles, results = zip(*titled[start : start + columns * _MOST_ROWS], strict=True)
+        figure, every = panels(titles, columns=columns)
+        for axes, result in zip(every, results, strict=True):
+            draw(axes, result)
+        legend_below(figure)
+        yield Chart(f"{name}_{page}" if page > 1 else name, title, note, figure)
 
 
 def legend_below(figure: Figure) -> None:
@@ -40,8 +64,7 @@ def legend_below(figure: Figure) -> None:
 
 
 def rule_name(result: Json) -> str:
-    rule, bound = result["rule"], result["bound"]
-    return f"{rule} rule" if rule == bound else f"{rule} rule ({bound})"
+    return bound_name(result["rule"], result["bound"])
 
 
 def percent(estimate: Json) -> str:

@@ -1,14 +1,14 @@
 """The files that say what a run found: all that a report is built from."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
 from fewshot_cert.errors import InputError
 from fewshot_cert.evaluation.outcomes import Outcome, Outcomes, by_bound
 from fewshot_cert.evaluation.protocol import Record
-from fewshot_cert.reporting.formats import CERTIFICATES, SUMMARY, read_json
+from fewshot_cert.reporting.formats import ANALYSES, CERTIFICATES, SUMMARY, read_json
 from fewshot_cert.reporting.spreadsheet import read_csv, write_csv
 
 
@@ -17,6 +17,7 @@ class RunRecord:
     name: str
     summary: dict[str, Any]
     outcomes: list[Outcomes]
+    analyses: Mapping[str, dict[str, Any]] = field(default_factory=dict)
 
 
 def write_certificates(path: Path, records: Sequence[Record], *, dataset: str) -> None:
@@ -33,7 +34,10 @@ def read_run(folder: Path, name: str) -> RunRecord:
         raise InputError(f"the records in '{folder}' are damaged: {error!r}") from error
     if [(each.bound, len(each.radius)) for each in outcomes] != expected:
         raise InputError(f"'{folder / CERTIFICATES}' doesn't have the rows that {SUMMARY} counts")
-    return RunRecord(name, summary, outcomes)
+    done = (each for each in ANALYSES if summary["settings"].get(each))
+    return RunRecord(
+        name, summary, outcomes, {each: read_json(folder / ANALYSES[each]) for each in done}
+    )
 
 
 def certificate_row(record: Record) -> dict[str, object]:

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from fewshot_cert.evaluation.estimates import Estimate
+from fewshot_cert.reporting.analyses import analysis_exhibits, audit_lines
 from fewshot_cert.reporting.charts import accuracy_charts, sample_charts
 from fewshot_cert.reporting.exhibits import Exhibit, Table
 from fewshot_cert.reporting.formats import flattened
@@ -26,7 +27,7 @@ class Report:
 
     def __init__(self, runs: Sequence[RunRecord], remarks: Sequence[str] = ()) -> None:
         self._runs, self.comparison = runs, Comparison(runs)
-        series = self.comparison.series
+        series, remarks = self.comparison.series, [*audit_lines(runs), *remarks]
         self.title = ", ".join(dict.fromkeys(one.cell("data") for one in series))
         if len(runs) == 1:
             self._lines = [*_description(self.comparison), *remarks]
@@ -55,6 +56,7 @@ class Report:
                 for key in ("sigma", "n", "bound")
                 for chart in accuracy_charts(comparison, key)
             ),
+            *analysis_exhibits(comparison),
             time_table(comparison),
             abstention_table(comparison),
             *sample_charts(comparison),

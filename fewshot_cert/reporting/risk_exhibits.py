@@ -1,14 +1,16 @@
 """The randomized classifier's risk, bounds, mode and generalisation, against radius."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 import numpy as np
+from matplotlib.axes import Axes
 
 from fewshot_cert.evaluation.tasks import Json
 from fewshot_cert.reporting.exhibits import Chart, Exhibit, Table
 from fewshot_cert.reporting.panels import (
     RADIUS_LABEL,
     legend_below,
+    paged_charts,
     panels,
     percent,
     percents,
@@ -19,6 +21,8 @@ _ANOTHER_CLASSIFIER = (
     "The randomized classifier answers from one noisy draw. It is not the smoothed classifier, and "
     "no certificate is about it."
 )
+_CHART = ("randomized_risk", "Randomized classifier: risk", _ANOTHER_CLASSIFIER)
+_BOUNDS_TITLE = "Randomized classifier: bounds"
 # One colour for each line of argument, in both panels.
 _BOUNDS = {
     "total_variation": ("total variation", "tab:orange", "-"),
@@ -34,25 +38,52 @@ def risk_exhibits(summary: Json) -> list[Exhibit]:
     return [_chart(summary), _risk_table(summary), _robustness_table(summary)]
 
 
+def risk_comparison(runs: Mapping[str, Json]) -> list[Exhibit]:
+    """Several named runs side by side. Each run's own report has its mode and generalisation."""
+    titled = [(f"{run}\n{_subject(summary)}", summary) for run, summary in runs.items()]
+    rows = [
+        [run, f"{summary['sigma']:g}", f"{radius:g}", percent(summary["risk"])]
+        + [percent(summary["attacked_risk"][index])]
+        + [f"{100 * summary['at_radii']['bounds'][name][index]:.1f}" for name in _BOUNDS]
+        for run, summary in runs.items()
+        for index, radius in enumerate(summary["radii"])
+    ]
+    header = ["run", "σ", "radius", "risk", "under PGD", *(name for name, *_ in _BOUNDS.values())]
+    note = f"{_ANOTHER_CLASSIFIER} Risks and their upper bounds are in %."
+    return [
+        *paged_charts(_CHART, titled, _draw_risk, columns=len(runs)),
+        Table("randomized_bounds", _BOUNDS_TITLE, note, header, rows),
+    ]
+
+
+def _subject(summary: Json) -> str:
+    return f"randomized classifier, σ = {summary['sigma']:g}, {summary['queries']:,} queries"
+
+
 def _chart(summary: Json) -> Chart:
-    curves, radii = summary["curves"], summary["curves"]["radii"]
     figure, (risk, mode) = panels(["Adversarial risk and its bounds", "Mode proved unchanged"])
-    figure.suptitle(
-        f"Randomized classifier (one noisy draw, not the smoothed classifier): "
-        f"σ = {summary['sigma']:g}, {summary['queries']:,} queries"
-    )
-    for axes, series in ((risk, curves["bounds"]), (mode, curves["mode_preserved"])):
-        for name, values in series.items():
-            label, colour, style = _BOUNDS[name]
-            axes.plot(radii, 100 * np.array(values), style, color=colour, label=f"bound: {label}")
-        axes.set(xlabel=RADIUS_LABEL, ylim=(0, 101), xlim=(0, 1.02 * radii[-1]))
-    risk.axhline(100 * summary["risk"]["value"], color="gray", ls=":", label="risk, unattacked")
-    attacked = percents(summary["attacked_risk"])
-    risk.plot(summary["radii"], attacked, "o", color="tab:red", label="risk under PGD")
-    risk.set_ylabel("wrong draws, %")
+    figure.suptitle(f"The {_subject(summary)}: one noisy draw, not the smoothed classifier")
+    _draw_risk(risk, summary)
+    _draw_curves(mode, summary, "mode_preserved")
     mode.set_ylabel("queries, %")
     legend_below(figure)
-    return Chart("randomized_risk", "Randomized classifier: risk", _ANOTHER_CLASSIFIER, figure)
+    return Chart(*_CHART, figure)
+
+
+def _draw_risk(axes: Axes, summary: Json) -> None:
+    _draw_curves(axes, summary, "bounds")
+    axes.axhline(100 * summary["risk"]["value"], color="gray", ls=":", label="risk, unattacked")
+    attacked = percents(summary["attacked_risk"])
+    axes.plot(summary["radii"], attacked, "o", color="tab:red", label="risk under PGD")
+    axes.set_ylabel("wrong draws, %")
+
+
+def _draw_curves(axes: Axes, summary: Json, kind: str) -> None:
+    radii = summary["curves"]["radii"]
+    for name, values in summary["curves"][kind].items():
+        label, colour, style = _BOUNDS[name]
+        axes.plot(radii, 100 * np.array(values), style, color=colour, label=f"bound: {label}")
+    axes.set(xlabel=RADIUS_LABEL, ylim=(0, 101), xlim=(0, 1.02 * radii[-1]))
 
 
 def _risk_table(summary: Json) -> Table:
@@ -67,8 +98,7 @@ def _risk_table(summary: Json) -> Table:
         f"draws at each, and all hold with probability 1 − {summary['alpha']:g}. Brackets are 95% "
         "intervals for the error of the draws alone."
     )
-    title = "Randomized classifier: adversarial risk"
-    return Table("randomized_risk", title, note, radius_header(summary["radii"]), rows)
+    return Table("randomized_bounds", _BOUNDS_TITLE, note, radius_header(summary["radii"]), rows)
 
 
 def _robustness_table(summary: Json) -> Table:

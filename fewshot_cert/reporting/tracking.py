@@ -1,17 +1,22 @@
 """A run on Weights & Biases. It never prompts, waits only so long, and never fails the work."""
 
+import io
 import os
 import sys
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from types import ModuleType
 from typing import Any
 
+from PIL import Image
+
 from fewshot_cert.evaluation.metrics import CertifiedAccuracy
 from fewshot_cert.evaluation.protocol import Record
 from fewshot_cert.reporting.charts import curve_radii
+from fewshot_cert.reporting.exhibits import Exhibit, Table
+from fewshot_cert.reporting.page import rendered
 from fewshot_cert.reporting.records import certificate_row
 from fewshot_cert.reporting.series import Series
 
@@ -93,6 +98,22 @@ class Tracker:
             table = wandb.Table(list(rows[0]), [list(row.values()) for row in rows])
             samples = {f"samples/{o.bound}": wandb.Histogram(o.samples) for o in each}
             self._run.log({"certificates": table} | samples)
+
+    def log_exhibits(self, exhibits: Iterable[Exhibit], *, images: bool) -> None:
+        """Charts that show the user's own images leave the machine only with `images`."""
+        if not self._run:
+            return
+        with self._harmless():
+            wandb, media = import_wandb(), {}
+            for each in exhibits:
+                if isinstance(each, Table):
+                    header = [name or each.title for name in each.header]
+                    media[f"tables/{each.name}"] = wandb.Table(header, list(map(list, each.rows)))
+                elif images or not each.shows_images:
+                    picture = Image.open(io.BytesIO(rendered(each, "png")))
+                    media[f"charts/{each.name}"] = wandb.Image(picture, caption=each.note)
+            if media:
+                self._run.log(media)
 
     def finish(self, *, failed: bool) -> None:
         run, self._run = self._run, None

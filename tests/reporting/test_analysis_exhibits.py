@@ -43,7 +43,7 @@ def test_a_failed_audit_says_so_and_only_its_examples_show_images():
     summary = stored(audit, AuditOptions(QUICK, bisections=0, inflation=3), alpha=1e-4)
     summary["examples"][0]["label"] = BAD_MATH
     table, radii, examples = audit_exhibits(summary)
-    assert "FAILED with radii inflated 3 times" in table.note
+    assert table.rows[0] == ["verdict", "FAILED"]
     assert (radii.shows_images, examples.shows_images) == (False, True)
     examples.figure.draw_without_rendering()
     assert sum(len(axes.images) for axes in examples.figure.axes) == 3
@@ -52,7 +52,7 @@ def test_a_failed_audit_says_so_and_only_its_examples_show_images():
 
 def test_an_audit_without_certificates_is_just_a_table():
     (table,) = audit_exhibits(stored(audit, AuditOptions(), share=0.5))
-    assert table.rows[0] == ["certificates attacked", "0"]
+    assert table.rows[1] == ["certificates", "0"]
 
 
 def test_every_exhibit_of_the_risk_says_that_it_is_another_classifier():
