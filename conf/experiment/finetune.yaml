@@ -7,7 +7,7 @@ defaults:
 
 learning_rate: 2e-5
 noise_probability: 0.8
-train_episodes: 600 # batches
+train_episodes: 400 # batches
 trainer:
   max_epochs: 1
   num_sanity_val_steps: 0
