@@ -1,12 +1,21 @@
 defaults:
   - common
+  - encoder: null
   - dataset: null
   - method: null
   - analysis: null
   - _self_
   - experiment: null
 
-checkpoint: ???
+checkpoint: null # from train.py, or a saved classifier; or else a trained `encoder`
+
+# Your own images, in place of a data set.
+images: null # a file or a folder
+support: null # a folder that holds a folder for each class
+channels: null # 1 or 3; null: the checkpoint's, else 3
+
+seed: null # 0 on a data set. For `images` it is fresh: known noise voids the guarantee
+certifier: null # [quantile, median] on a data set. For `images` it is quantile, or the saved one
 
 # These, the data set and the method are the checkpoint's unless they are set.
 image_size: null

@@ -6,12 +6,13 @@ from typing import Any
 from fewshot_cert.cli.analysis_run import require_passed_audit
 from fewshot_cert.cli.analysis_settings import chosen_analyses
 from fewshot_cert.cli.benchmark_run import BenchmarkRun
+from fewshot_cert.cli.checkpoints import encoder_at
+from fewshot_cert.cli.inheritance import Trained
 from fewshot_cert.cli.job import Job
 from fewshot_cert.cli.run import Run
 from fewshot_cert.cli.settings import CertifySettings
 from fewshot_cert.encoders.checkpoint import Checkpoint
 from fewshot_cert.encoders.fingerprint import encoder_fingerprint
-from fewshot_cert.encoders.resized import Resized
 from fewshot_cert.evaluation.ranks import Ranks
 
 
@@ -22,24 +23,23 @@ def certify(
     checkpoint: Checkpoint,
     ranks: Ranks,
 ) -> None:
-    encoder, size = checkpoint.encoder, checkpoint.architecture["image_size"]
-    if settings.image_size != size:
-        shape = (settings.dataset.channels, size, size)
-        encoder = Resized(encoder, shape, image_size=settings.image_size)
-    same_data = settings.dataset.name == checkpoint.settings["dataset"]["name"]
-    benchmark = BenchmarkRun(settings, checkpoint.settings["classes"] if same_data else {})
+    trained, dataset = Trained.of(checkpoint), settings.dataset
+    encoder = encoder_at(checkpoint, channels=dataset.channels, image_size=settings.image_size)
+    same_data = trained.dataset and trained.dataset.name == dataset.name
+    benchmark = BenchmarkRun(settings, trained.classes if same_data else {})
     inputs = {"data": benchmark.data_digest, "checkpoint": encoder_fingerprint(encoder)}
     run = Run(job, settings, ranks, inputs)
     with run.opened() as unfinished:
         if unfinished:
             benchmark.finish(
-                run, encoder, companions, chosen_analyses(settings), **_training_facts(checkpoint)
+                run, encoder, companions, chosen_analyses(settings), **_training_facts(trained)
             )
     if settings.audit:
         ranks.on_first(lambda: require_passed_audit(run.folder))
 
 
-def _training_facts(checkpoint: Checkpoint) -> dict[str, Any]:
-    trained = checkpoint.settings
-    noise = {"probability": trained["noise_probability"], "sigma": trained["train_sigma"]}
-    return {"training_data": trained["data"], "training_noise": noise}
+def _training_facts(trained: Trained) -> dict[str, Any]:
+    if trained.data is None:  # `train.py` didn't make it
+        return {}
+    noise = {"probability": trained.noise_probability, "sigma": trained.train_sigma}
+    return {"training_data": trained.data, "training_noise": noise}

@@ -15,14 +15,14 @@ from fewshot_cert.encoders.pretrained import pretrained_encoder
 from fewshot_cert.encoders.validation import first_problem
 from fewshot_cert.errors import InputError
 
-_OWN_CLASS = "encoder._target_=my_module.MyClass"
+OWN_CLASS = "encoder._target_=my_module.MyClass"
 
 
 def configured_encoder(settings: EncoderSettings, *, channels: int, image_size: int) -> nn.Module:
     checked_shape((channels, image_size, image_size))
     shape = {"channels": channels, "image_size": image_size}
     if settings.name == OWN:
-        encoder = _own_encoder(settings)
+        encoder = own_encoder(settings)
     elif settings.name == HuggingFace.name:
         wanted = PretrainedSettings.checked({"encoder": settings.arguments}).encoder
         encoder = pretrained_encoder(wanted.model, resolution=wanted.resolution, **shape)
@@ -35,10 +35,10 @@ def configured_encoder(settings: EncoderSettings, *, channels: int, image_size: 
     return encoder
 
 
-def _own_encoder(settings: EncoderSettings) -> nn.Module:
+def own_encoder(settings: EncoderSettings) -> nn.Module:
     target = settings.arguments.get("_target_")
     if not isinstance(target, str):
-        raise InputError(f"an encoder of your own needs its class: add {_OWN_CLASS}")
+        raise InputError(f"an encoder of your own needs its class: add {OWN_CLASS}")
     try:
         encoder = instantiate(settings.arguments, _convert_="all")
     except InstantiationException as error:

@@ -1,5 +1,6 @@
 """One run that fine-tunes on a user's unlabelled images. It needs no benchmark."""
 
+from functools import partial
 from pathlib import Path
 
 from fewshot_cert.cli.fitting import fit, initial_encoder, training_module
@@ -10,6 +11,7 @@ from fewshot_cert.data.photos import unlabelled_split
 from fewshot_cert.encoders.fingerprint import weights_fingerprint
 from fewshot_cert.errors import InputError
 from fewshot_cert.evaluation.ranks import Ranks
+from fewshot_cert.reporting.formats import OWN_IMAGES, SUMMARY, write_json
 from fewshot_cert.training.checkpoints import BEST
 from fewshot_cert.training.datamodule import EpisodeDataModule
 from fewshot_cert.training.fine_tuning import unlabelled_batches
@@ -39,6 +41,8 @@ def train_on_photos(job: Job, settings: TrainSettings, ranks: Ranks) -> None:
     with run.opened() as unfinished:
         if unfinished:
             module = training_module(settings, encoder, dataset=None, data="unlabelled images")
-            fit(run, settings, module, data, monitor="train/loss")
+            facts = fit(run, settings, module, data, monitor="train/loss")
+            summary = {OWN_IMAGES: True, "training": facts, **run.facts}
+            ranks.on_first(partial(write_json, run.folder / SUMMARY, summary))
         if ranks.is_first:
             print(f"Certify with checkpoint={run.folder / BEST} support=… images=…")

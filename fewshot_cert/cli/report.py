@@ -9,7 +9,7 @@ from pathlib import Path
 from fewshot_cert.cli.messages import allow_any_text, errors_in_one_line
 from fewshot_cert.cli.sweep import FAILED
 from fewshot_cert.errors import InputError
-from fewshot_cert.reporting.formats import RUN, SUMMARY
+from fewshot_cert.reporting.formats import OWN_IMAGES, RUN, SUMMARY, read_json
 
 
 def main() -> None:
@@ -49,11 +49,20 @@ def failures(folder: Path) -> list[str]:
     return [f"'{place}' is unfinished" for place in begun if not (place / SUMMARY).exists()]
 
 
+def benchmark_runs(folder: Path) -> list[Path]:
+    summaries = folder.resolve().rglob(SUMMARY)
+    return _in_order([path.parent for path in summaries if OWN_IMAGES not in read_json(path)])
+
+
 def _finished(folder: Path) -> list[Path]:
-    places = [summary.parent for summary in folder.resolve().rglob(SUMMARY)]
-    if not places:
-        raise InputError(f"there is no finished run in '{folder}': none has a {SUMMARY}")
-    return _in_order(places)
+    if places := benchmark_runs(folder):
+        return places
+    if any(folder.rglob(SUMMARY)):
+        raise InputError(
+            f"the runs in '{folder}' are on your own images, so there is no accuracy to report: "
+            "each that certified has its report.html already"
+        )
+    raise InputError(f"there is no finished run in '{folder}': none has a {SUMMARY}")
 
 
 def _in_order(paths: list[Path]) -> list[Path]:

@@ -41,6 +41,8 @@ def _text(value: object) -> object:
 Count = Annotated[int, BeforeValidator(whole), Field(ge=1)]
 Positive = Annotated[float, Field(gt=0)]
 PathText = Annotated[str, BeforeValidator(_text)]
+Seed = Annotated[int, Field(ge=0, lt=2**63)]
+Channels = Literal[1, 3]
 
 
 class _Settings(BaseModel):
@@ -55,6 +57,8 @@ class _Settings(BaseModel):
             key = ".".join(part for part in problem["loc"] if isinstance(part, str))
             if problem["type"] == "extra_forbidden":
                 raise InputError(f"unknown setting `{key}`: `--help` lists them") from error
+            if problem["type"] == "missing":
+                raise InputError(f"`{key}` is required") from error
             rule = problem["msg"].removeprefix("Input ")
             raise InputError(f"`{key}` {rule}, got {problem['input']!r}") from error
 
@@ -68,10 +72,16 @@ class _Settings(BaseModel):
         return passed
 
 
+class PartialSettings(_Settings):
+    """Some keys of a mapping that has others too."""
+
+    model_config = ConfigDict(extra="ignore")
+
+
 class DatasetSettings(_Settings):
     name: str
     image_size: Count
-    channels: Literal[1, 3]
+    channels: Channels
     epochs: Count
     temperature: Positive | None = None
     pixel_deviation: Positive | None = None
@@ -123,16 +133,25 @@ class LoggerSettings(_Settings):
     images: bool = False
 
 
-class BudgetSettings(_Settings):
-    """How much is certified, and how."""
-
-    episodes: Count
-    queries: Count
+class CertificateSettings(_Settings):
     certifier: Annotated[list[str], BeforeValidator(_listed), Field(min_length=1)]
     alpha: Annotated[float, Field(gt=0, lt=1)]
     n: Count
     radius: Annotated[list[float], BeforeValidator(_listed)] | None
     max_samples: Count | None
+
+    def goal(self) -> Goal:
+        n = self.n if self.radius is None else None
+        return Goal.to_certify(
+            alpha=self.alpha, n=n, radius=self.radius, max_samples=self.max_samples
+        )
+
+
+class BudgetSettings(CertificateSettings):
+    """How much is certified, and how."""
+
+    episodes: Count
+    queries: Count
 
 
 class ValidationSettings(BudgetSettings):
@@ -151,7 +170,7 @@ class RunSettings(BudgetSettings):
     shots: Count
     head: str
     sigma: Positive
-    seed: Annotated[int, Field(ge=0, lt=2**63)]
+    seed: Seed
     trainer: dict[str, Any]
     logger: LoggerSettings
     pool: Count | None
@@ -165,12 +184,7 @@ class RunSettings(BudgetSettings):
     def protocol(self, budget: BudgetSettings) -> Protocol:
         if self.pool and self.sampler == "learn2learn":
             raise InputError("learn2learn's sampler can't keep to a `pool`: use sampler=builtin")
-        goal = Goal.to_certify(
-            alpha=budget.alpha,
-            n=budget.n if budget.radius is None else None,
-            radius=budget.radius,
-            max_samples=budget.max_samples,
-        )
+        goal = budget.goal()
         certifiers = tuple(certifier_for(bound=name) for name in dict.fromkeys(budget.certifier))
         protocol = Protocol(
             budget.episodes, head_named(self.head), certifiers, goal, self.sigma, self.seed
@@ -215,7 +229,8 @@ class TrainSettings(RunSettings):
 
 
 class CertifySettings(RunSettings):
-    checkpoint: PathText
+    encoder: EncoderSettings | None = None
+    checkpoint: PathText | None
     # Each is there if `analysis` names it.
     attacks: dict[str, Any] | None = None
     audit: dict[str, Any] | None = None

@@ -17,7 +17,7 @@ from fewshot_cert.atomic import visible_files, write_text
 from fewshot_cert.cli.job import is_incidental
 from fewshot_cert.cli.messages import EXPECTED, errors_in_one_line, one_line
 from fewshot_cert.errors import InputError
-from fewshot_cert.reporting.formats import SUMMARY, read_json, write_json
+from fewshot_cert.reporting.formats import read_json, write_json
 
 # The draws of an image don't depend on these.
 _SHARING_DRAWS = ("alpha", "n", "shots", "head", "certifier", "radius", "max_samples", "episodes")
@@ -70,9 +70,9 @@ class SweepFolder:
             write_text(note, message)
 
     def close(self) -> None:
-        from fewshot_cert.cli.report import failures, report_on  # only now is matplotlib needed
+        from fewshot_cert.cli.report import benchmark_runs, failures, report_on  # it imports this
 
-        if any(self.path.rglob(SUMMARY)):
+        if benchmark_runs(self.path):
             report_on([self.path], self.path)
         if failed := failures(self.path):
             raise InputError(

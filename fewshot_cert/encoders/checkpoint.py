@@ -40,6 +40,10 @@ class _Header(Strict):
 class OwnArchitectureError(InputError):
     """The file's encoder is a class of the user's, and none was given."""
 
+    def __init__(self, cause: str) -> None:
+        super().__init__(f"{cause}: pass an instance of it as `encoder`")
+        self.cause = cause
+
 
 @dataclass(frozen=True)
 class Checkpoint:
@@ -88,7 +92,7 @@ def read_checkpoint(path: str | os.PathLike[str], encoder: nn.Module | None = No
     elif header.architecture.get("name") == OWN:
         raise OwnArchitectureError(
             f"'{path}' holds the weights of a custom class, {header.architecture.get('class')!r}, "
-            "and a file may not choose code to run: pass an instance of it as `encoder`"
+            "and a file may not choose code to run"
         )
     else:
         encoder = rebuilt(header.architecture, weights, source=path)

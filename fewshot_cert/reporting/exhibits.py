@@ -2,8 +2,10 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import TYPE_CHECKING
 
-from matplotlib.figure import Figure
+if TYPE_CHECKING:  # a page without charts needn't wait for it
+    from matplotlib.figure import Figure
 
 
 @dataclass(frozen=True)
@@ -20,7 +22,7 @@ class Chart:
     name: str  # the stem of its files
     title: str
     note: str
-    figure: Figure
+    figure: "Figure"
     shows_images: bool = False  # the user's own, which are uploaded only on request
 
 

@@ -9,6 +9,7 @@ from fewshot_cert.atomic import write_text
 from fewshot_cert.errors import InputError
 
 FORMAT = 1
+OWN_IMAGES = "own_images"  # a key of the summary of a run that has no benchmark
 RUN, SUMMARY, CERTIFICATES = "run.json", "summary.json", "certificates.csv"
 ANALYSES = {name: f"{name}.json" for name in ("attacks", "audit", "randomized")}
 

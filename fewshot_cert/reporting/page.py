@@ -6,7 +6,6 @@ from collections.abc import Sequence
 from importlib.resources import files
 from pathlib import Path
 
-import matplotlib
 from jinja2 import Environment, StrictUndefined
 
 from fewshot_cert.atomic import write_bytes, write_text
@@ -33,13 +32,20 @@ def write_page(folder: Path, title: str, lines: Sequence[str], exhibits: Sequenc
             write_bytes(stem.with_suffix(".png"), png)
             write_bytes(stem.with_suffix(".pdf"), rendered(exhibit, "pdf"))
             pictures[exhibit.name] = base64.b64encode(png).decode()
-    source = files(__package__).joinpath("page.html").read_text(encoding="utf-8")
-    template = Environment(autoescape=True, undefined=StrictUndefined).from_string(source)
-    page = template.render(title=title, lines=lines, exhibits=exhibits, pictures=pictures)
+    page = filled("page.html", title=title, lines=lines, exhibits=exhibits, pictures=pictures)
     write_text(folder / PAGE, page)
 
 
+def filled(template: str, **values: object) -> str:
+    source = files(__package__).joinpath(template).read_text(encoding="utf-8")
+    return (
+        Environment(autoescape=True, undefined=StrictUndefined).from_string(source).render(values)
+    )
+
+
 def rendered(chart: Chart, file_format: str) -> bytes:
+    import matplotlib  # a page without charts needn't wait for it
+
     content = io.BytesIO()
     with matplotlib.rc_context({"pdf.fonttype": 42}):  # publishers refuse Type 3 fonts
         chart.figure.savefig(content, format=file_format, dpi=_DOTS_AN_INCH)

@@ -10,11 +10,14 @@ from fewshot_cert.atomic import write_text
 _FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r", "'")
 
 
-def write_csv(path: Path, rows: Iterable[Iterable[object]]) -> None:
-    """Text that a spreadsheet would run gets a ' in front. None becomes an empty cell."""
+def write_csv(path: Path, rows: Iterable[Iterable[object]], *, marked: bool = False) -> None:
+    """Text that a spreadsheet would run gets a ' in front. None becomes an empty cell.
+
+    Excel reads a file as UTF-8 only if it is `marked`, with a byte order mark.
+    """
     text = io.StringIO()
     csv.writer(text).writerows(map(_guarded, row) for row in rows)
-    write_text(path, text.getvalue())
+    write_text(path, "\ufeff" * marked + text.getvalue())
 
 
 def read_csv(path: Path) -> list[dict[str, str]]:

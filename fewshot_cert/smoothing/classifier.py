@@ -185,6 +185,10 @@ class SmoothedClassifier:
         return self._certifier.bound
 
     @property
+    def head(self) -> str:
+        return self._support.head_name
+
+    @property
     def labels(self) -> tuple[Label, ...]:
         """The classes, in the order in which they were first enrolled."""
         return tuple(self._support.classes)

@@ -1,0 +1,57 @@
+"""The settings for certifying a user's own images."""
+
+from collections.abc import Mapping
+from typing import Any, Self
+
+from fewshot_cert.cli.settings import (
+    CertificateSettings,
+    Channels,
+    Count,
+    EncoderSettings,
+    PathText,
+    Positive,
+    Seed,
+)
+from fewshot_cert.errors import InputError
+from fewshot_cert.smoothing.certifiers import certifier_for
+from fewshot_cert.smoothing.heads import head_named
+
+# These concern benchmarks alone, but have values even when nobody has set them.
+_UNUSED = ("episodes", "queries", "cache", "logger", "data_root")
+
+
+class ImagesSettings(CertificateSettings):
+    checkpoint: PathText | None
+    encoder: EncoderSettings | None = None
+    support: PathText | None
+    images: PathText
+    image_size: Count
+    channels: Channels
+    head: str
+    sigma: Positive
+    seed: Seed | None
+    trainer: dict[str, Any]
+    output_dir: PathText
+
+    @classmethod
+    def checked(cls, config: Mapping[str, Any]) -> Self:
+        for key, value in config.items():
+            if key not in (*cls.model_fields, *_UNUSED) and value is not None:
+                raise InputError(f"`{key}` has no meaning with `images`: leave it out")
+        settings = super().checked({k: v for k, v in config.items() if k in cls.model_fields})
+        if len(set(settings.certifier)) > 1:
+            raise InputError(
+                "`images` take one `certifier`, since the best of several is wrong more often "
+                "than α: choose one, such as certifier=median"
+            )
+        head_named(settings.head)
+        certifier_for(bound=settings.bound).plan(settings.goal())
+        return settings
+
+    @property
+    def bound(self) -> str:
+        return self.certifier[0]
+
+    @property
+    def shape(self) -> tuple[int, int, int]:
+        return self.channels, self.image_size, self.image_size

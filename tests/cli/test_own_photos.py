@@ -1,0 +1,243 @@
+import json
+import math
+import re
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+import torch
+from PIL import Image
+
+from fewshot_cert import SmoothedClassifier
+from fewshot_cert.data.image_reader import read_image
+from fewshot_cert.encoders.checkpoint import write_checkpoint
+from fewshot_cert.encoders.conv4 import Conv4
+from fewshot_cert.reporting.spreadsheet import read_csv
+from tests.backbones import tiny_backbone
+from tests.commands import ROOT, SMALL_BUDGET, run, summary, table
+from tests.own_models import Small
+
+NAMES = ["007", "café", "=1+1", "<img src=x>"]
+SMALL = ("encoder._target_=tests.own_models.Small", "encoder.channels=3")
+SHARP = ("sigma=0.02", "n=100", "max_samples=200")
+
+
+def picture(corner, side=32):
+    """White, with one dark corner: turning it changes its class."""
+    pixels = np.full((side, side, 3), 255, np.uint8)
+    pixels[: side // 2, : side // 2] = 30
+    return Image.fromarray(np.rot90(pixels, corner))
+
+
+@pytest.fixture
+def place(tmp_path, monkeypatch):
+    """The working folder: support/, new/ with one image of each class, and model.safetensors."""
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "new").mkdir()
+    for corner, name in enumerate(NAMES):
+        (folder := tmp_path / "support" / name).mkdir(parents=True)
+        picture(corner, 48).save(folder / "one.JPG")
+        picture(corner).save(tmp_path / "new" / f"{corner}.png")
+    torch.manual_seed(0)
+    write_checkpoint("model.safetensors", Conv4(channels=3, image_size=16))
+    torch.save(Small(3).state_dict(), "small.pt")
+    return tmp_path
+
+
+def certify(place, *arguments, model=(*SMALL, "encoder.weights=small.pt", "image_size=16")):
+    output = place / f"run{len(list(place.glob('run*')))}"
+    run("certify", *SHARP, *model, "images=new", f"output_dir={output}", *arguments)
+    return summary(output)["certificates"]
+
+
+def predictions(certificates):
+    return [certificate["prediction"] for certificate in certificates]
+
+
+def enrolled(encoder, **options):
+    classifier = SmoothedClassifier(encoder, 0.02, **options)
+    files = [f"support/{name}/one.JPG" for name in sorted(NAMES)]
+    classifier.enroll(np.stack([read_image(file, size=16) for file in files]), sorted(NAMES))
+    return classifier
+
+
+def test_names_come_back_as_they_were_and_stay_text(place, capsys):
+    found = certify(place, "support=support")
+    printed, page = capsys.readouterr().out, (place / "run0" / "report.html").read_text("utf-8")
+    assert predictions(found) == NAMES
+    for corner, name in enumerate(NAMES):
+        assert f"{corner}.png: {name} (radius " in printed
+    cells = [row["prediction"] for row in table(place / "run0" / "certificates.csv")]
+    assert cells == ["007", "café", "'=1+1", "<img src=x>"]
+    assert (place / "run0" / "certificates.csv").read_bytes().startswith(b"\xef\xbb\xbf")
+    assert "<img src=x>" not in page
+    assert "&lt;img src=x&gt;" in page
+    assert page.count("data:image/jpeg;base64") == 8
+
+
+def test_the_grey_levels_have_the_radius_as_their_norm_and_are_rounded_down(place, capsys):
+    (found,) = certify(place, "support=support", "images=new/0.png", "certifier=median")
+    change = torch.full((3, 16, 16), found["grey_levels"] / 255)
+    assert change.norm() == pytest.approx(found["radius"])
+    words = r"radius ([\d.]+): up to ([\d.]+) grey levels of 255 on every pixel, or (\d+) on one"
+    radius, every, one = map(float, re.search(words, capsys.readouterr().out).groups())
+    assert 0 <= found["radius"] - radius < 1e-4
+    assert 0 <= found["grey_levels"] - every < 0.01
+    assert one == math.floor(255 * found["radius"] / math.sqrt(3))
+
+
+def test_the_command_gives_the_library_s_certificates(place):
+    (found,) = certify(place, "support=support", "images=new/1.png", "seed=3", "head=cosine")
+    encoder = Small(3)
+    encoder.load_state_dict(torch.load("small.pt"))
+    image = read_image("new/1.png", size=16)[None]
+    (expected,) = enrolled(encoder, head="cosine").certify(image, n=100, max_samples=200, seed=3)
+    assert (found["prediction"], found["radius"]) == (expected.label, expected.radius)
+    assert "void" in summary(place / "run0")["remarks"][0]
+
+
+def test_noise_is_fresh_and_nothing_is_cached_or_uploaded(place, monkeypatch):
+    monkeypatch.setenv("FEWSHOT_CERT_CACHE", str(place / "cache"))
+    first, second = (certify(place, "support=support", "images=new/0.png") for _ in range(2))
+    assert first[0]["radius"] != second[0]["radius"]
+    assert not (place / "cache").exists()
+    written = {path.name for path in (place / "run0").iterdir()}
+    assert written == {"certificates.csv", "report.html", "run.json", "summary.json"}
+
+
+def test_photos_are_read_as_people_save_them(place):
+    (saved := place / "Mes photos (été)" / "nested").mkdir(parents=True)
+    upright, exif = picture(1, 64), Image.Exif()
+    exif[0x0112] = 6  # as a phone held upright writes it
+    upright.transpose(Image.Transpose.ROTATE_90).save(saved / "turned.jpeg", exif=exif)
+    upright.convert("CMYK").save(saved / "print.jpg")
+    upright.convert("P").save(saved / "palette.gif")
+    grey = np.array(upright.convert("L"))
+    Image.fromarray(grey.astype(np.uint16) * 257).save(saved / "deep.png")
+    clear = np.dstack([np.full((64, 64, 3), 30), 255 * (grey < 255)]).astype(np.uint8)
+    Image.fromarray(clear).save(saved / "cut out.webp", lossless=True)
+    for junk in ("._turned.jpeg", ".DS_Store", "Thumbs.db"):
+        (saved / junk).write_bytes(b"junk")
+        (place / "support" / "007" / junk).write_bytes(b"junk")
+    (place / "support" / ".thumbnails").mkdir()
+    assert predictions(certify(place, "support=support", f"images={saved.parent}")) == 5 * ["café"]
+
+
+def test_a_bad_image_is_reported_and_costs_no_other(place, capsys):
+    (place / "new" / "1.png").write_bytes((place / "new" / "1.png").read_bytes()[:60])
+    (place / "support" / "007" / "phone.heic").write_bytes(b"\0\0\0\x18ftypheic")
+    with pytest.raises(SystemExit, match="2 of the images could not be read"):
+        certify(place, "support=support")
+    rows = read_csv(place / "run0" / "certificates.csv")
+    assert predictions(rows) == ["007", "", "=1+1", "<img src=x>"]
+    assert [bool(row["error"]) for row in rows] == [False, True, False, False]
+    assert "1.png: unreadable" in capsys.readouterr().out
+    assert "phone.heic" in (place / "run0" / "report.html").read_text("utf-8")
+
+
+def test_twin_classes_give_an_abstention(place, capsys):
+    picture(0, 48).save(place / "support" / "café" / "one.JPG")
+    (found,) = certify(place, "support=support", "images=new/0.png")
+    assert (found["prediction"], found["radius"]) == (None, 0)
+    assert "0.png: abstain (radius 0" in capsys.readouterr().out
+
+
+def test_an_interrupted_run_keeps_its_answers_and_a_second_one_doesn_t_replace_them(
+    place, monkeypatch
+):
+    original, calls = SmoothedClassifier.certify, []
+
+    def interrupted(*arguments, **options):
+        if len(calls) == 2:
+            raise KeyboardInterrupt
+        calls.append(None)
+        return original(*arguments, **options)
+
+    monkeypatch.setattr(SmoothedClassifier, "certify", interrupted)
+    with pytest.raises(KeyboardInterrupt):
+        certify(place, "support=support")
+    with pytest.raises(SystemExit, match="already holds files"):
+        certify(place, "support=support", "output_dir=run0")
+    assert predictions(summary(place / "run0")["certificates"]) == NAMES[:2]
+    assert summary(place / "run0")["remarks"] == ["Stopped after 2 of 4 images."]
+
+
+def test_a_saved_classifier_needs_no_support(place):
+    classifier = enrolled(Small(3), bound="median")
+    classifier.save("saved.safetensors")
+    model = ("checkpoint=saved.safetensors", *SMALL)
+    (found,) = certify(place, "images=new/2.png", "seed=1", model=model)
+    image = read_image("new/2.png", size=16)[None]
+    (expected,) = classifier.certify(image, n=100, max_samples=200, seed=1)
+    assert (found["prediction"], found["radius"]) == ("=1+1", expected.radius)
+    with pytest.raises(SystemExit, match=r"custom class, 'Small'.*encoder._target_="):
+        certify(place, model=model[:1])
+    with pytest.raises(SystemExit, match="don't fit the encoder"):
+        certify(place, "encoder.width=3", model=model)
+    with pytest.raises(SystemExit, match="enrolled with head=prototype"):
+        certify(place, "head=ridge", model=model)
+
+
+def test_a_saved_classifier_s_encoder_can_be_benchmarked(place):
+    enrolled(Conv4(channels=3, image_size=16)).save("saved.safetensors")
+    benchmark = ("dataset=glyphs", "episodes=1", "output_dir=run")
+    run("certify", "checkpoint=saved.safetensors", *SMALL_BUDGET, *benchmark)
+    settings = summary(place / "run")["settings"]
+    assert (settings["sigma"], settings["image_size"], settings["seed"]) == (0.02, 16, 0)
+    assert len(table(place / "run" / "certificates.csv")) == 10
+
+
+def test_a_pretrained_backbone_needs_no_checkpoint(place):
+    tiny_backbone(place / "model", "vit")
+    model = ("encoder=dinov2", "encoder.model=model", "image_size=16", "certifier=median")
+    assert predictions(certify(place, "support=support", model=model)) == NAMES
+
+
+def test_a_sweep_over_own_images_gives_a_folder_each(place):
+    arguments = ("checkpoint=model.safetensors", "support=support", "images=new/0.png", *SHARP)
+    run("certify", "-m", *arguments, "image_size=16,20", "output_dir=sweep")
+    shapes = [summary(place / "sweep" / job)["image_shape"] for job in "01"]
+    assert shapes == [[3, 16, 16], [3, 20, 20]]
+    with pytest.raises(SystemExit, match="no accuracy to report"):
+        run("report", "sweep")
+
+
+def test_a_training_checkpoint_works_without_lightning_or_matplotlib(place, checkpoint):
+    code = "from fewshot_cert.cli.certify import main; import sys, json, pathlib; "
+    code += "main(pathlib.Path(sys.argv.pop())); print(json.dumps(list(sys.modules)))"
+    arguments = (f"checkpoint={checkpoint}", "support=support", "images=new/0.png", "n=20")
+    command = [sys.executable, "-c", code, *arguments, f"output_dir={place / 'run'}", ROOT / "conf"]
+    loaded = json.loads(subprocess.check_output(command).splitlines()[-1])
+    assert not {"lightning", "matplotlib", "torchmetrics", "transformers", "wandb"} & {*loaded}
+    assert summary(place / "run")["image_shape"] == [1, 16, 16]
+
+
+@pytest.mark.parametrize(
+    ("arguments", "reason"),
+    [
+        ("support=null", "`support` is required"),
+        ("support=nowhere", "there is no folder 'nowhere'"),
+        ("support=new", "at least two classes"),
+        ("images=nowhere", "there is no 'nowhere'"),
+        ("images=null", "`support` needs something to classify"),
+        ("images=null support=null", "or dataset=… for a benchmark"),
+        ("shots=1", "`shots` has no meaning with `images`"),
+        ("certifier=[quantile,median]", "one `certifier`"),
+        ("n=1e8 max_samples=null", "past the limit"),
+        ("image_size=5000", "past the limit"),
+        ("radius=9", "out of reach"),
+        ("channels=1", "channels"),
+        ("encoder=resnet12", "brings its own encoder"),
+        ("checkpoint=null encoder=conv4", "conv4 is untrained"),
+        ("checkpoint=small.pt", "for bare weights"),
+        ("trainer.accelerator=abacus", "no abacus device"),
+    ],
+)
+def test_a_bad_setting_is_refused_and_leaves_nothing(place, arguments, reason):
+    with pytest.raises(SystemExit) as failure:
+        certify(
+            place, "support=support", *arguments.split(), model=["checkpoint=model.safetensors"]
+        )
+    assert reason in failure.value.code
+    assert not (place / "run0").exists()
