@@ -76,7 +76,9 @@ def audit_rows(
     """A row for each query. A certificate is attacked whether or not its label is the true one."""
     classifier = smoothed_classifier(task)
     searched = options.searched_episodes is None or task.episode < options.searched_episodes
-    pictures_left = options.examples if task.episode < options.examples else 0
+    # The first episodes give enough examples, but a broken certificate is one wherever it is.
+    early = options.examples if task.episode < options.examples else 0
+    pictures_left = {False: early, True: early or min(options.examples, 1)}
     for query in task.queries(classifier.labels, "audit", seed):
         certificate = certified(classifier, query, alpha=alpha, n=n)
         label, radius = certificate.label, options.inflation * certificate.radius
@@ -101,9 +103,9 @@ def audit_rows(
             "attack_label": change.label if change else None,
             "broken": change is not None and change.distance <= radius,
         }
-        if change and pictures_left:
+        if change and pictures_left[row["broken"]]:
             row["pictures"] = _pictures(query, change, classifier.sigma)
-            pictures_left -= 1
+            pictures_left[row["broken"]] -= 1
         yield row
 
 

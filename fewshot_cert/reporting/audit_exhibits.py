@@ -31,11 +31,12 @@ def audit_exhibits(summary: Json) -> list[Exhibit]:
 def audit_comparison(runs: Mapping[str, Json]) -> list[Exhibit]:
     """The verdicts of several named runs. Each run's own report has its examples."""
     rows = [
-        [run, rule_name(result), f"{result['sigma']:g}", *_facts(result).values()]
+        [run, rule_name(result), f"{result['sigma']:g}", *_facts(result, summary).values()]
         for run, summary in runs.items()
         for result in summary["results"]
     ]
-    header = ["run", "rule", "σ", *_facts(next(iter(runs.values()))["results"][0])]
+    first = next(iter(runs.values()))
+    header = ["run", "rule", "σ", *_facts(first["results"][0], first)]
     return [Table("audit", "Audit of the certificates", _NOTE, header, rows)]
 
 
@@ -51,7 +52,7 @@ def audit_verdict(summary: Json) -> str:
     return f"The audit {'passed' if summary['passed'] else 'FAILED'}{inflated}: {counts}."
 
 
-def _facts(result: Json) -> dict[str, str]:
+def _facts(result: Json, summary: Json) -> dict[str, str]:
     counts = {
         "certificates": result["certificates"],
         "broken": result["broken"],
@@ -63,15 +64,17 @@ def _facts(result: Json) -> dict[str, str]:
     }
     quartiles = result["ratio_quartiles"]
     ratio = "{1:.2f} [{0:.2f}, {2:.2f}]".format(*quartiles) if quartiles else "–"
+    inflation = summary["options"]["inflation"]
+    inflated = f" with radii × {inflation:g}" if inflation != 1 else ""
     return {
-        "verdict": "passed" if result["passed"] else "FAILED",
+        "verdict": ("passed" if result["passed"] else "FAILED") + inflated,
         **{name: f"{count:,}" for name, count in counts.items()},
         "certified ÷ attack's radius": ratio,
     }
 
 
 def _table(summary: Json) -> Table:
-    each = [_facts(result) for result in summary["results"]]
+    each = [_facts(result, summary) for result in summary["results"]]
     rows = [[name, *(facts[name] for facts in each)] for name in each[0]]
     header = ["", *map(rule_name, summary["results"])]
     return Table("audit", "Audit of the certificates", _NOTE, header, rows)

@@ -9,10 +9,31 @@ from fewshot_cert.evaluation.attacks import Attacker
 from fewshot_cert.evaluation.audit import AuditOptions
 from fewshot_cert.evaluation.randomized_risk import RiskOptions
 from fewshot_cert.evaluation.robust_accuracy import AttackOptions
-from tests.commands import ROOT, run, summary, table
-from tests.quick_analyses import FAILING_AUDIT, SMALL, analysed, quick
+from fewshot_cert.reporting.analyses import analysis_exhibits, audit_lines
+from fewshot_cert.reporting.exhibits import Table
+from fewshot_cert.reporting.records import read_run
+from fewshot_cert.reporting.series import Comparison
+from tests.commands import ROOT, run, table
+from tests.jobs import TWO_RANKS, finish, start
 
 ALL = ("attacks", "audit", "randomized")
+SMALL = ("ways=2", "episodes=2", "n=50", "max_samples=100", "certifier=median", "sigma=0.05")
+CHEAP = ("judge_samples=64", "effort.draws=2", "effort.final_steps=2", "effort.restarts=0")
+OWN = {
+    "attacks": ("radii=[8]", "methods=[random,pgd]"),
+    "audit": ("bisections=1", "examples=1"),
+    "randomized": ("radii=[0.1]",),
+}
+INFLATED = ("audit.inflation=1000", "audit.searched_episodes=0", "audit.examples=0")
+
+
+def quick(*names):
+    own = [f"{name}.{setting}" for name in names for setting in (*CHEAP, *OWN[name])]
+    return ("logger=csv", f"analysis=[{','.join(names)}]", *own)
+
+
+def analysed(folder, name):
+    return json.loads((folder / f"{name}.json").read_text())
 
 
 def certify(checkpoint, folder, *arguments):
@@ -74,41 +95,43 @@ def test_a_stopped_run_keeps_its_finished_episodes_and_uploads_images_on_request
         made.append(make(*arguments, **options))
 
     monkeypatch.setattr(Attacker, "__init__", counted)
-    arguments = quick("audit", "randomized")
+    arguments = quick("audit")
     with pytest.raises(KeyboardInterrupt):
         certify(checkpoint, tmp_path, *arguments)
     assert not (tmp_path / "summary.json").exists()
     limit = None
     certify(checkpoint, tmp_path, *arguments, "logger=wandb", "logger.images=true")
-    assert len(made) == 4 + 4 + 1  # only the broken-off episode's first query is done twice
-    for name in ("audit", "randomized"):
-        assert analysed(tmp_path, name) == analysed(finished, name)
+    assert len(made) == 4 + 1  # only the broken-off episode's first query is done twice
+    assert analysed(tmp_path, "audit") == analysed(finished, "audit")
     assert "audit_examples" in uploaded_charts(tmp_path)
 
 
 def test_a_failed_audit_fails_its_sweep_and_fails_again_once_finished(checkpoint, tmp_path):
-    with pytest.raises(SystemExit, match=r"1 of the jobs failed.*Job 1.*The audit FAILED"):
-        certify(checkpoint, tmp_path, "-m", *FAILING_AUDIT, "audit.inflation=1,1000")
-    assert [row["verdict"] for row in table(tmp_path / "report/audit.csv")] == ["passed", "FAILED"]
-    assert "The audit FAILED in 1 of the 2 runs" in (tmp_path / "report.html").read_text("utf-8")
+    with pytest.raises(SystemExit, match=r"1 of the jobs failed.*The audit FAILED"):
+        certify(checkpoint, tmp_path, "-m", *quick("audit"), *INFLATED)
+    assert "4 of 4 certificates broken" in (tmp_path / "report.html").read_text(encoding="utf-8")
     with pytest.raises(SystemExit, match="error: The audit FAILED with radii inflated 1000 times"):
-        certify(checkpoint, tmp_path / "1", *FAILING_AUDIT, "audit.inflation=1000")
+        certify(checkpoint, tmp_path / "0", *quick("audit"), *INFLATED)
 
 
-def test_runs_are_compared_by_the_noise_that_they_were_trained_under(finished, tmp_path):
-    for name, probability in (("a", 0), ("b", 0.3)):
-        shutil.copytree(finished, tmp_path / name, ignore=shutil.ignore_patterns("wandb"))
-        facts = summary(finished)
-        assert facts["training_noise"] == {"probability": 0.3, "sigma": 0.25}
-        facts["settings"]["checkpoint"], facts["training_noise"]["probability"] = name, probability
-        (tmp_path / name / "summary.json").write_text(json.dumps(facts))
-    run("report", tmp_path)
-    for name in ("robust_accuracy_table", "audit", "randomized_bounds"):
-        assert [row["run"] for row in table(tmp_path / "report" / f"{name}.csv")] == [
-            "a: trained without noise",
-            "b: trained with noise 0.25 on 30%",
-        ]
-    assert (tmp_path / "report" / "robust_accuracy_by_run.pdf").exists()
+@pytest.mark.processes
+def test_two_ranks_find_what_one_does_and_a_failed_audit_fails_both(checkpoint, finished, tmp_path):
+    arguments = (f"checkpoint={checkpoint}", *SMALL, *quick(*ALL), *INFLATED, *TWO_RANKS)
+    assert "error: The audit FAILED" in finish(start("certify", tmp_path, *arguments), status=1)
+    assert analysed(tmp_path, "audit")["results"][0]["broken"] == 4
+    for name in ("attacks", "randomized"):
+        assert analysed(tmp_path, name) == analysed(finished, name)
+
+
+def test_runs_are_compared_by_the_noise_that_they_were_trained_under(finished):
+    runs = [read_run(finished, name) for name in "ab"]
+    runs[0].summary["settings"]["checkpoint"] = "other.ckpt"
+    runs[0].summary["training_noise"]["probability"] = 0
+    runs[0].analyses["audit"]["passed"] = False
+    tables = [each for each in analysis_exhibits(Comparison(runs)) if isinstance(each, Table)]
+    names = ["a: trained without noise", "b: trained with noise 0.25 on 30%"]
+    assert [[row[0] for row in each.rows] for each in tables] == [names] * 3
+    assert audit_lines(runs) == ["The audit FAILED in 1 of the 2 runs that had one."]
 
 
 @pytest.mark.parametrize(

@@ -37,10 +37,10 @@ def test_the_search_finds_a_linear_boundary_within_5_percent(rule):
 @pytest.mark.parametrize(("inflation", "broken"), [(1, 0), (4, 5)])
 def test_only_inflated_radii_fail_the_audit(rule, inflation, broken):
     options = AuditOptions(QUICK, searched_episodes=0, inflation=inflation)
-    found = audit([task([0.3] * 5 + [0.5], rule=rule)], options, n=300, seed=0)
+    found = audit([task([0.3] * 5 + [0.5], rule=rule, episode=9)], options, n=300, seed=0)
     (result,) = found["results"]
     assert (result["queries"], result["certificates"], result["broken"]) == (6, 5, broken)
-    assert found["passed"] == (broken == 0)
+    assert found["passed"] == (broken == 0) == (not found["examples"])
 
 
 def test_the_papers_slow_test_does_not_blind_the_judge():

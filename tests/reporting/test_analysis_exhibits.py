@@ -43,7 +43,7 @@ def test_a_failed_audit_says_so_and_only_its_examples_show_images():
     summary = stored(audit, AuditOptions(QUICK, bisections=0, inflation=3), alpha=1e-4)
     summary["examples"][0]["label"] = BAD_MATH
     table, radii, examples = audit_exhibits(summary)
-    assert table.rows[0] == ["verdict", "FAILED"]
+    assert table.rows[0] == ["verdict", "FAILED with radii × 3"]
     assert (radii.shows_images, examples.shows_images) == (False, True)
     examples.figure.draw_without_rendering()
     assert sum(len(axes.images) for axes in examples.figure.axes) == 3
