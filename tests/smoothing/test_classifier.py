@@ -183,5 +183,5 @@ def test_importing_the_package_loads_no_training_stack():
 def test_given_prototypes_may_be_named():
     named = SmoothedClassifier.from_prototypes(centred(), torch.eye(6)[:2], 0.1, ["x", "y"])
     assert named.predict(corners(2), seed=0) == ["x", "y"]
-    with pytest.raises(InputError, match="2 classes need as many different labels"):
+    with pytest.raises(ValueError, match="2 classes need as many different labels"):
         SmoothedClassifier.from_prototypes(centred(), torch.eye(6)[:2], 0.1, ["x", "x"])
