@@ -12,8 +12,10 @@ seed: 0
 cache: true # whether the jobs of a sweep share draws and training
 
 # The certification on the test classes.
+split: test # or val, to choose among settings
 episodes: 100
 queries: 1 # for each class of an episode
+one_alphabet: false # on Omniglot: take each episode's classes from one alphabet
 pool: null # take all the queries from this many images
 certifier: [quantile, median] # one bound, or several on the same draws
 alpha: 0.001 # the chance that one certificate is wrong

@@ -21,6 +21,21 @@ noise_probability: 0.3
 learning_rate: 0.001
 temperature: ${oc.select:dataset.temperature,1.0} # multiplies the logits
 
+# More ways to train for the certificate. experiment=robust sets them.
+recipe:
+  pretrain_epochs: 0 # first epochs, as a classifier over all training classes
+  ways: null # of the training episodes; null: `ways`
+  crop: 0.0 # the largest random shift, as a share of the side
+  flip: false
+  copies: 1 # of each query, each with noise of its own
+  consistency: 0.0 # weight of the disagreement among the copies
+  hinge: 0.0 # weight of the shortfall of the radius that the copies suggest
+  adversarial_radius: 0.0 # of an attack on the queries, before each step
+  adversarial_steps: 1
+  muon: false # in place of Adam, for the inner convolutions
+  weight_decay: 0.0
+  averaging: 0.0 # decay of the moving average of the weights that is kept
+
 # The certification during training, on validation classes. It chooses best.ckpt.
 validation:
   episodes: 20

@@ -29,6 +29,8 @@ from fewshot_cert.reporting.formats import ANALYSES, CERTIFICATES, SUMMARY, writ
 from fewshot_cert.reporting.records import RunRecord, write_certificates
 from fewshot_cert.reporting.report import Report
 
+FINAL = {"test": "test", "val": "final_val"}  # what the metrics of a split are logged under
+
 
 class BenchmarkRun:
     """Making one opens the data and checks that the test protocol can be run on it."""
@@ -37,13 +39,14 @@ class BenchmarkRun:
         self._settings = settings
         self._protocol = settings.protocol(settings)
         self.dataset = configured_dataset(settings, trained_on)
-        _require_unseen(self.dataset, trained_on or {})
-        self._split = self.dataset.splits["test"]
+        _require_unseen(self.dataset, settings.split, trained_on or {})
+        self._split = self.dataset.splits[settings.split]
         self._episodes = _test_episodes(self._split, settings)
         self.data_digest = fingerprint([self._split.store.digest, self.dataset.assignment])
 
-    def episodes(self, split: str, queries: int, setting: str) -> Episodes:
-        return _episodes(self.dataset.splits[split], self._settings, queries, setting)
+    def episodes(self, split: str, queries: int, setting: str, ways: int | None = None) -> Episodes:
+        settings = self._settings.model_copy(update={"ways": ways or self._settings.ways})
+        return _episodes(self.dataset.splits[split], settings, queries, setting)
 
     def finish(
         self,
@@ -96,7 +99,7 @@ class BenchmarkRun:
         report = Report([RunRecord(run.folder.name, summary, outcomes, analyses)])
         print(f"\n{report}", flush=True)
         report.write(run.folder)
-        run.log(logged_metrics("test", outcomes, radii))
+        run.log(logged_metrics(FINAL[self._split.name], outcomes, radii))
         run.tracker.log_certificates(report.comparison.series, records)
         announce_analyses(run, report.comparison, images=self._settings.logger.images)
         print(f"Saved in {run.folder}", flush=True)
@@ -121,13 +124,13 @@ def _test_episodes(split: Split, settings: RunSettings) -> Episodes:
 
 
 def _shape(settings: RunSettings) -> dict[str, Any]:
-    return {"ways": settings.ways, "shots": settings.shots, "seed": settings.seed}
+    return settings.model_dump(include={"ways", "shots", "seed", "one_alphabet"})
 
 
-def _require_unseen(dataset: Dataset, trained_on: Mapping[str, str]) -> None:
+def _require_unseen(dataset: Dataset, certified: str, trained_on: Mapping[str, str]) -> None:
     for label, split in dataset.assignment.items():
-        if split == "test" and trained_on.get(label, "test") != "test":
+        if split == certified and trained_on.get(label, "test") not in ("test", certified):
             raise InputError(
-                f"test class '{label}' was a {trained_on[label]} class of this checkpoint: "
+                f"{certified} class '{label}' was a {trained_on[label]} class of this checkpoint: "
                 "certify with the split that it was trained on"
             )

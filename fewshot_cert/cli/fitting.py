@@ -7,6 +7,7 @@ from typing import Any
 import torch
 from lightning import Callback
 from lightning.fabric.utilities.exceptions import MisconfigurationException
+from lightning.pytorch.callbacks import EMAWeightAveraging
 from torch import nn
 
 from fewshot_cert.atomic import write_bytes
@@ -23,9 +24,10 @@ from fewshot_cert.training.datamodule import EpisodeDataModule
 from fewshot_cert.training.fine_tuning import FineTuningModule
 from fewshot_cert.training.logger import ForwardingLogger
 from fewshot_cert.training.maml import MamlModule
-from fewshot_cert.training.module import FewShotModule, Recipe
+from fewshot_cert.training.module import FewShotModule
+from fewshot_cert.training.recipe import Recipe
 
-_AFTER_TRAINING = {*BudgetSettings.model_fields, "pool"}
+_AFTER_TRAINING = {*BudgetSettings.model_fields, "pool", "split"}
 
 
 def for_training(settings: Mapping[str, Any]) -> dict[str, Any]:
@@ -38,6 +40,8 @@ def initial_encoder(settings: TrainSettings) -> nn.Module:
         raise InputError(
             "method=finetune starts from a trained encoder: add encoder=dinov2 or encoder.weights=…"
         )
+    if settings.recipe.copies == 1 and (settings.recipe.consistency or settings.recipe.hinge):
+        raise InputError("`recipe.consistency` and `recipe.hinge` need recipe.copies=2 or more")
     torch.manual_seed(settings.seed)  # for the initial weights
     channels, side = settings.dataset.channels, settings.image_size
     encoder = configured_encoder(settings.encoder, channels=channels, image_size=side)
@@ -61,6 +65,7 @@ def training_module(settings: TrainSettings, encoder: nn.Module, **facts: Any) -
         learning_rate=settings.learning_rate,
         temperature=settings.temperature,
         seed=settings.seed,
+        **settings.recipe.of_a_step,
     )
     architecture = describe(encoder, (settings.dataset.channels, side, side))
     if protocol.adaptation:
@@ -81,6 +86,8 @@ def fit(
     """Train, from the last checkpoint if there is one. Gives facts for the summary."""
     keeper, last = Keeper(run.folder, monitor), run.folder / LAST
     unlimited = settings.trainer.get("max_steps") in (None, -1)
+    if decay := settings.recipe.averaging:  # after the others, so that they validate the average
+        callbacks = [*callbacks, EMAWeightAveraging(decay=decay)]
     trainer = build_trainer(
         settings,
         callbacks=[*callbacks, keeper],

@@ -40,6 +40,7 @@ def _text(value: object) -> object:
 
 Count = Annotated[int, BeforeValidator(whole), Field(ge=1)]
 Positive = Annotated[float, Field(gt=0)]
+NotNegative = Annotated[float, Field(ge=0)]
 PathText = Annotated[str, BeforeValidator(_text)]
 Seed = Annotated[int, Field(ge=0, lt=2**63)]
 Channels = Literal[1, 3]
@@ -173,6 +174,8 @@ class RunSettings(BudgetSettings):
     seed: Seed
     trainer: dict[str, Any]
     logger: LoggerSettings
+    split: Literal["test", "val"]
+    one_alphabet: bool
     pool: Count | None
     cache: bool
     output_dir: PathText
@@ -184,6 +187,8 @@ class RunSettings(BudgetSettings):
     def protocol(self, budget: BudgetSettings) -> Protocol:
         if self.pool and self.sampler == "learn2learn":
             raise InputError("learn2learn's sampler can't keep to a `pool`: use sampler=builtin")
+        if self.one_alphabet and (self.pool or self.sampler == "learn2learn"):
+            raise InputError("`one_alphabet` can't go with a `pool` or learn2learn's sampler")
         goal = budget.goal()
         certifiers = tuple(certifier_for(bound=name) for name in dict.fromkeys(budget.certifier))
         protocol = Protocol(
@@ -216,12 +221,32 @@ class RunSettings(BudgetSettings):
         return values
 
 
+class RecipeSettings(_Settings):
+    ways: Annotated[Count, Field(ge=2)] | None
+    pretrain_epochs: Annotated[int, Field(ge=0)]
+    averaging: Annotated[float, Field(ge=0, lt=1)]
+    muon: bool
+    weight_decay: NotNegative
+    crop: Annotated[float, Field(ge=0, le=0.5)]
+    flip: bool
+    copies: Count
+    consistency: NotNegative
+    hinge: NotNegative
+    adversarial_radius: NotNegative
+    adversarial_steps: Count
+
+    @property
+    def of_a_step(self) -> dict[str, Any]:
+        return self.model_dump(exclude={"ways", "pretrain_epochs", "averaging"})
+
+
 class TrainSettings(RunSettings):
+    recipe: RecipeSettings
     encoder: EncoderSettings
     images: PathText | None = Field(exclude=True)  # a private name, so never recorded
     train_episodes: Count
     train_queries: Count
-    train_sigma: Annotated[float, Field(ge=0)]
+    train_sigma: NotNegative
     noise_probability: Annotated[float, Field(ge=0, le=1)]
     learning_rate: Positive
     temperature: Positive

@@ -3,8 +3,10 @@
 import os
 from typing import Any
 
+import numpy as np
+
 from fewshot_cert.atomic import write_bytes
-from fewshot_cert.cli.benchmark_run import BenchmarkRun
+from fewshot_cert.cli.benchmark_run import FINAL, BenchmarkRun
 from fewshot_cert.cli.fitting import fit, for_training, initial_encoder, training_module
 from fewshot_cert.cli.job import Job
 from fewshot_cert.cli.run import Run, identity
@@ -19,8 +21,10 @@ from fewshot_cert.evaluation.ranks import Ranks
 from fewshot_cert.reporting.metrics_log import MetricsLog
 from fewshot_cert.training.certification import CertificationCallback, default_monitor, monitorable
 from fewshot_cert.training.checkpoints import BEST, LAST
-from fewshot_cert.training.datamodule import EpisodeDataModule
+from fewshot_cert.training.datamodule import EpisodeDataModule, Pretraining
 from fewshot_cert.training.fine_tuning import unlabelled_batches
+
+_PRETRAINING_BATCH = 64
 
 
 def train(job: Job, settings: TrainSettings, ranks: Ranks) -> None:
@@ -55,7 +59,7 @@ def _take_over(run: Run, key: str) -> dict[str, Any] | None:
             if (source / name).exists():
                 write_bytes(run.folder / name, (source / name).read_bytes())
         for step, row in MetricsLog(source).rows.items():
-            run.log({name: v for name, v in row.items() if not name.startswith("test/")}, step)
+            run.log({k: v for k, v in row.items() if k.split("/")[0] not in FINAL.values()}, step)
     facts = noted.get("facts") if (run.folder / BEST).exists() else None
     _note(run, key, facts)
     return facts
@@ -88,6 +92,7 @@ class _Training:
             benchmark.episodes("val", settings.train_queries, "train_queries"),
             train_episodes=settings.train_episodes,
             val_episodes=validation.episodes,
+            pretraining=self._pretraining(),
         )
         self._certified = benchmark.episodes("val", validation.queries, "validation.queries")
 
@@ -96,15 +101,28 @@ class _Training:
         module = training_module(
             settings, self.encoder, classes=dataset.assignment, data=dataset.title
         )
+        if settings.recipe.pretrain_epochs:
+            split = dataset.splits["train"]
+            module.add_classifier(len(split.classes), split.pixels(np.zeros(1, np.int64))[0])
         certification = CertificationCallback(self._certified, self._protocol, run.ranks)
         facts = fit(
             run, settings, module, self._data, monitor=self._monitor, callbacks=[certification]
         )
         return facts | {"callback_seconds": certification.seconds}
 
+    def _pretraining(self) -> Pretraining | None:
+        settings, split = self._settings, self.benchmark.dataset.splits["train"]
+        if not settings.recipe.pretrain_epochs:
+            return None
+        ways = min(len(split.classes), _PRETRAINING_BATCH)
+        each = min(_PRETRAINING_BATCH // ways, *map(len, split.classes.values()))
+        batches = Episodes(split, ways=ways, shots=0, queries=each, seed=settings.seed)
+        return Pretraining(batches, settings.recipe.pretrain_epochs)
+
     def _training_batches(self) -> Episodes:
         settings = self._settings
         if settings.method.name != "finetune":
-            return self.benchmark.episodes("train", settings.train_queries, "train_queries")
+            queries, ways = settings.train_queries, settings.recipe.ways
+            return self.benchmark.episodes("train", queries, "train_queries", ways)
         split = self.benchmark.dataset.splits["train"]
         return unlabelled_batches(split, batch_size=settings.method.batch_size, seed=settings.seed)

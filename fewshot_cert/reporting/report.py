@@ -21,6 +21,8 @@ from fewshot_cert.reporting.tables import (
     time_table,
 )
 
+_SPLITS = {"test": "test", "val": "validation"}
+
 
 class Report:
     """`remarks` say what it lacks, such as a job that failed."""
@@ -37,7 +39,8 @@ class Report:
         else:
             shared = ("image_size", "ways", "shots", "sigma", "alpha", "n", "episodes", "queries")
             common = series[0].named(key for key in shared if key not in self.comparison.keys)
-            self._lines = [f"{len(runs)} runs on test classes: {common}", *remarks]
+            splits = " and ".join(dict.fromkeys(_SPLITS[one.cell("split")] for one in series))
+            self._lines = [f"{len(runs)} runs on {splits} classes: {common}", *remarks]
             self._table = sweep_table(self.comparison)
 
     def __str__(self) -> str:
@@ -70,11 +73,13 @@ def _description(comparison: Comparison) -> list[str]:
     settings, side = series.settings, series.settings["image_size"]
     budget = "stopping once each radius is settled" if series.stopped_early else series.named(["n"])
     plain = formatted(Estimate(**series.run.summary["plain_accuracy"]))
+    within = settings["one_alphabet"]
     pool = (
         f", from a pool of {series.outcomes.clusters.images:,} images" if settings["pool"] else ""
     )
     return [
-        f"Test classes, {side}×{side}, {settings['ways']}-way {settings['shots']}-shot, "
+        f"{_SPLITS[settings['split']].title()} classes, {side}×{side}, "
+        f"{settings['ways']}-way {settings['shots']}-shot{' within an alphabet' * within}, "
         f"{series.named(['sigma', 'alpha'])}, {budget}",
         f"{series.result.queries:,} queries in {settings['episodes']:,} episodes{pool}",
         f"Without noise, and so without a guarantee: {plain} % correct",

@@ -13,7 +13,10 @@ from fewshot_cert.reporting.formats import flattened
 from fewshot_cert.reporting.records import RunRecord
 
 # These are named whenever they differ. Other settings are named only to tell two runs apart.
-_TELLING = ("image_size", "ways", "shots", "head", "method.name", "episodes", "queries", "pool")
+_TELLING = (
+    *("split", "image_size", "ways", "shots", "one_alphabet", "head", "method.name"),
+    *("episodes", "queries", "pool"),
+)
 _SWEPT = {"sigma": 0.25, "alpha": 1e-3, "n": 1000}  # with the values that a figure prefers
 _LAST_RESORTS = ("checkpoint", "run")
 _UNTELLING = ("output_dir", "certifier", "cache", "logger", "trainer.enable_progress_bar")

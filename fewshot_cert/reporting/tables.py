@@ -78,7 +78,7 @@ def class_table(run: Sequence[Series]) -> Table:
         if not series.stopped_early:
             radii = np.bincount(classes, MeanCertifiedRadius().per_query(series.outcomes))
             columns[f"{name}: mean radius"] = [f"{v:.3f}" for v in radii / counts]
-    note = "Certified accuracy of each test class. With so few queries, these are rough."
+    note = "Certified accuracy of each class. With so few queries, these are rough."
     rows = list(zip(*columns.values(), strict=True))
     return Table("classes", "By class", note, list(columns), rows)
 

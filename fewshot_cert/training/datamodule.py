@@ -13,17 +13,40 @@ from fewshot_cert.data.episodes import Episodes
 
 class EpisodeBatch(NamedTuple):
     number: int
-    support: Tensor  # uint8 (ways, shots, C, H, W)
-    query: Tensor  # uint8 (ways, queries, C, H, W)
+    support: Tensor  # uint8 (N, C, H, W)
+    support_classes: Tensor  # from 0 to ways − 1
+    query: Tensor
+    targets: Tensor  # likewise or, with no support set, places among all the split's classes
+
+
+class Pretraining(NamedTuple):
+    """Batches with no support set, for the first epochs."""
+
+    batches: Episodes
+    epochs: int
 
 
 class _Batches(Dataset[EpisodeBatch]):
-    def __init__(self, episodes: Episodes) -> None:
-        self._episodes = episodes
+    """The numbers below `switch` are taken from `earlier`."""
+
+    def __init__(
+        self, episodes: Episodes, earlier: Episodes | None = None, switch: int = 0
+    ) -> None:
+        self._episodes, self._earlier, self._switch = episodes, earlier or episodes, switch
+        self._places = {label: place for place, label in enumerate(episodes.split.classes)}
 
     def __getitem__(self, number: int) -> EpisodeBatch:
-        episode, pixels = self._episodes[number], self._episodes.split.pixels
-        return EpisodeBatch(number, pixels(episode.support), pixels(episode.query))
+        episodes = self._earlier if number < self._switch else self._episodes
+        episode, classes = episodes[number], torch.arange(episodes.ways)
+        if not episodes.shots:
+            classes = torch.tensor([self._places[label] for label in episode.labels])
+        return EpisodeBatch(
+            number,
+            episodes.split.pixels(episode.support.ravel()),
+            classes.repeat_interleave(episodes.shots),
+            episodes.split.pixels(episode.query.ravel()),
+            classes.repeat_interleave(episodes.queries),
+        )
 
 
 class _FreshNumbers(Sampler[int]):
@@ -49,21 +72,30 @@ class EpisodeDataModule(LightningDataModule):
     """New training episodes in every epoch, and the same validation episodes each time."""
 
     def __init__(
-        self, train: Episodes, val: Episodes, *, train_episodes: int, val_episodes: int
+        self,
+        train: Episodes,
+        val: Episodes,
+        *,
+        train_episodes: int,
+        val_episodes: int,
+        pretraining: Pretraining | None = None,
     ) -> None:
         super().__init__()
         self._train, self._val = train, val
+        self._pretraining = pretraining or Pretraining(train, epochs=0)
         self._train_episodes, self._val_episodes = train_episodes, val_episodes
 
     def train_dataloader(self) -> DataLoader[EpisodeBatch]:
         assert self.trainer
-        place = (self.trainer.global_rank, self.trainer.world_size)
-        return _loader(self._train, _FreshNumbers(self._train_episodes, *place))
+        rank, ranks = self.trainer.global_rank, self.trainer.world_size
+        earlier, epochs = self._pretraining
+        batches = _Batches(self._train, earlier, switch=epochs * self._train_episodes * ranks)
+        return _loader(batches, _FreshNumbers(self._train_episodes, rank, ranks))
 
     def val_dataloader(self) -> DataLoader[EpisodeBatch]:
-        return _loader(self._val, range(self._val_episodes))
+        return _loader(_Batches(self._val), range(self._val_episodes))
 
 
-def _loader(episodes: Episodes, numbers: Sampler[int] | range) -> DataLoader[EpisodeBatch]:
+def _loader(batches: _Batches, numbers: Sampler[int] | range) -> DataLoader[EpisodeBatch]:
     # Without a generator of its own, a loader draws from the global one.
-    return DataLoader(_Batches(episodes), None, sampler=numbers, generator=torch.Generator())
+    return DataLoader(batches, None, sampler=numbers, generator=torch.Generator())

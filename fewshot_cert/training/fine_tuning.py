@@ -10,7 +10,6 @@ from torch.nn import functional
 
 from fewshot_cert.data.episodes import Episodes
 from fewshot_cert.data.splits import Split
-from fewshot_cert.smoothing.images import unit_pixels
 from fewshot_cert.training.datamodule import EpisodeBatch
 from fewshot_cert.training.module import FewShotModule
 
@@ -37,7 +36,7 @@ class FineTuningModule(FewShotModule):
         self._frozen[0].to(self.device)
 
     def training_step(self, batch: EpisodeBatch, batch_index: int) -> Tensor:
-        images = unit_pixels(batch.query.flatten(0, 1))
+        images = self._augmented(batch)
         with torch.no_grad():
             targets = self._frozen[0](images.clone()).flatten(1).float()
         embeddings = self.encoder(self.add_noise(images, batch.number)).flatten(1).float()

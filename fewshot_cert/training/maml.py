@@ -10,7 +10,8 @@ from torch.nn import functional
 from torch.optim.swa_utils import update_bn
 
 from fewshot_cert.data.learn2learn import import_learn2learn
-from fewshot_cert.training.module import FewShotModule, Recipe
+from fewshot_cert.training.module import FewShotModule, Scores
+from fewshot_cert.training.recipe import Recipe
 
 # Unit-length embeddings need larger steps in the last layer than the encoder can take.
 _LOGIT_SCALE = 6.0
@@ -87,11 +88,14 @@ class MamlModule(FewShotModule):
         super().__init__(encoder, architecture, recipe, settings)
         self._maml = maml
 
-    def query_logits(self, images: Tensor, support_classes: Tensor) -> Tensor:
+    def scores(self, images: Tensor, support_classes: Tensor) -> Scores:
+        if not len(support_classes):
+            return super().scores(images, support_classes)
         support, query = images.tensor_split([len(support_classes)])
         if self.training:
-            logits = self._maml.adapted(self.encoder, support, support_classes)(query)
+            network = self._maml.adapted(self.encoder, support, support_classes)
+            logits, head = network(query), [*network.head()]
         else:
             encoder, *head = self._maml.whole_network(self.encoder, support, support_classes)
             logits = functional.linear(functional.normalize(encoder(query)), *head)
-        return self.recipe.temperature * logits
+        return Scores(self.recipe.temperature * logits, self.recipe.temperature * head[0])

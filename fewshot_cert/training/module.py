@@ -1,8 +1,7 @@
-"""Episodic training of an encoder under Gaussian noise."""
+"""Training an encoder under Gaussian noise."""
 
 import math
-from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from lightning import LightningModule
@@ -13,26 +12,29 @@ from torchmetrics import MeanMetric
 
 from fewshot_cert.encoders.architectures import OWN
 from fewshot_cert.encoders.checkpoint import stamp
-from fewshot_cert.smoothing.heads import Head
+from fewshot_cert.evaluation.pgd import l2_pgd
 from fewshot_cert.smoothing.images import unit_pixels
 from fewshot_cert.smoothing.noise import derived_seed
+from fewshot_cert.training.augmentation import cropped, flipped
 from fewshot_cert.training.datamodule import EpisodeBatch
+from fewshot_cert.training.losses import consistency, radius_hinge, smoothed_cross_entropy
+from fewshot_cert.training.muon import Muon
+from fewshot_cert.training.recipe import Recipe
+
+_METRICS = ("loss", "accuracy")
+_COSINE_SCALE = 10.0  # of the logits in pre-training
 
 
-@dataclass(frozen=True)
-class Recipe:
-    head: Head
-    sigma: float
-    noise_probability: float
-    learning_rate: float
-    temperature: float
-    seed: int
+class Scores(NamedTuple):
+    logits: Tensor  # (queries, classes)
+    weights: Tensor  # of the linear layer that gave them
 
 
 class FewShotModule(LightningModule):
     """Fits a head to each episode's support set, and takes the cross-entropy of its queries.
 
-    With the prototype head this is ProtoNet. The checkpoints record `settings`, and
+    With the prototype head this is ProtoNet. A batch with no support set is scored against
+    `class_weights`, a learned row for each training class. The checkpoints record `settings`, and
     `architecture`, which describes the encoder.
     """
 
@@ -48,10 +50,21 @@ class FewShotModule(LightningModule):
         is_own = architecture["name"] == OWN
         self._layout = torch.contiguous_format if is_own else torch.channels_last
         self.encoder = encoder.train().to(memory_format=self._layout)  # type: ignore[call-overload]
+        self.class_weights: nn.Parameter | None = None
         self.recipe = recipe
         self._architecture, self._settings = architecture, settings
         self.metrics = torch.nn.ModuleDict(
             {f"{stage}/{name}": MeanMetric() for stage in ("train", "val") for name in _METRICS}
+        )
+
+    def add_classifier(self, classes: int, image: Tensor) -> None:
+        """Get ready for pre-training on this many classes of uint8 images like this one."""
+        with torch.no_grad():
+            width = self.encoder.eval()(unit_pixels(image[None])).numel()
+        self.encoder.train()
+        generator = torch.Generator().manual_seed(derived_seed(self.recipe.seed, "classifier"))
+        self.class_weights = nn.Parameter(
+            torch.randn(classes, width, generator=generator) / math.sqrt(width)
         )
 
     def on_train_batch_start(self, batch: EpisodeBatch, batch_index: int) -> None:
@@ -59,32 +72,51 @@ class FewShotModule(LightningModule):
         torch.manual_seed(derived_seed(self.recipe.seed, "layers", batch.number))
 
     def training_step(self, batch: EpisodeBatch, batch_index: int) -> Tensor:
-        return self._step("train", batch, self.add_noise(_pixels(batch), batch.number))
+        recipe = self.recipe
+        support, query = self._augmented(batch).tensor_split([len(batch.support_classes)])
+        if recipe.adversarial_radius:
+            query = self._attacked(support, query, batch)
+        logits, weights = self._on_noisy_copies(support, query, batch)
+        loss = self._cross_entropy("train", logits, batch.targets)
+        if recipe.consistency:
+            loss = loss + recipe.consistency * consistency(logits)
+        if recipe.hinge:
+            loss = loss + recipe.hinge * radius_hinge(logits, weights, batch.targets)
+        if self.class_weights is not None:
+            loss = loss + 0 * self.class_weights.sum()  # DDP wants every parameter in every step
+        return loss
 
     def validation_step(self, batch: EpisodeBatch, batch_index: int) -> None:
-        self._step("val", batch, _pixels(batch))
+        logits, _ = self.scores(self._laid_out(_pixels(batch)), batch.support_classes)
+        self._cross_entropy("val", logits[None], batch.targets)
 
     def add_noise(self, images: Tensor, episode: int) -> Tensor:
-        """Add fresh noise to a random share of the images, in place."""
-        generator = torch.Generator(images.device)
-        generator.manual_seed(derived_seed(self.recipe.seed, "training", episode))
+        """Add noise to a random share of the images, in place. Each episode has its own."""
+        generator = self._generator("training", episode)
         dice = torch.rand(len(images), generator=generator, device=images.device)
         chosen = dice < self.recipe.noise_probability
         noise = torch.randn(images[chosen].shape, generator=generator, device=images.device)
         images[chosen] += self.recipe.sigma * noise
         return images
 
-    def query_logits(self, images: Tensor, support_classes: Tensor) -> Tensor:
-        """The logits of the images that follow the support images."""
+    def scores(self, images: Tensor, support_classes: Tensor) -> Scores:
+        """Of the images that follow the support images."""
         embeddings = functional.normalize(self.encoder(images).flatten(1).float(), dim=1)
         support, query = embeddings.tensor_split([len(support_classes)])
         with torch.autocast(self.device.type, enabled=False):
+            if not len(support):
+                assert self.class_weights is not None
+                weights = _COSINE_SCALE * functional.normalize(self.class_weights.float(), dim=1)
+                return Scores(functional.linear(query, weights), weights)
             weights, biases = self.recipe.head(support, support_classes)
             # Twice the prototype head's score is minus the squared distance, up to a constant.
-            return 2 * self.recipe.temperature * functional.linear(query, weights, biases)
+            scale = 2 * self.recipe.temperature
+            return Scores(scale * functional.linear(query, weights, biases), scale * weights)
 
     def configure_optimizers(self) -> OptimizerLRScheduler:
-        optimizer = torch.optim.Adam(self.parameters(), self.recipe.learning_rate)
+        optimizer = (Muon if self.recipe.muon else torch.optim.AdamW)(
+            self.parameters(), self.recipe.learning_rate, weight_decay=self.recipe.weight_decay
+        )
         steps = self.trainer.estimated_stepping_batches
         if not 0 < steps < math.inf:
             return optimizer
@@ -94,13 +126,33 @@ class FewShotModule(LightningModule):
     def on_save_checkpoint(self, checkpoint: dict[str, Any]) -> None:
         stamp(checkpoint, architecture=self._architecture, settings=self._settings)
 
-    def _step(self, stage: str, batch: EpisodeBatch, images: Tensor) -> Tensor:
-        classes = torch.arange(len(batch.support), device=self.device)
-        targets = classes.repeat_interleave(batch.query.shape[1])
-        logits = self.query_logits(
-            images.contiguous(memory_format=self._layout),
-            classes.repeat_interleave(batch.support.shape[1]),
-        )
+    def _augmented(self, batch: EpisodeBatch) -> Tensor:
+        generator = self._generator("augmentation", batch.number)
+        images = cropped(_pixels(batch), self.recipe.crop, generator)
+        return flipped(images, generator) if self.recipe.flip else images
+
+    def _on_noisy_copies(self, support: Tensor, query: Tensor, batch: EpisodeBatch) -> Scores:
+        """With logits of shape (copies, queries, classes)."""
+        images = self.add_noise(torch.cat([support, *[query] * self.recipe.copies]), batch.number)
+        logits, weights = self.scores(self._laid_out(images), batch.support_classes)
+        return Scores(logits.unflatten(0, (-1, len(query))), weights)
+
+    def _attacked(self, support: Tensor, query: Tensor, batch: EpisodeBatch) -> Tensor:
+        """SmoothAdv: the attack sees the very noise that the step then trains on."""
+
+        def loss(images: Tensor) -> Tensor:
+            logits, _ = self._on_noisy_copies(support, images, batch)
+            return smoothed_cross_entropy(logits, batch.targets)
+
+        radius, steps = self.recipe.adversarial_radius, self.recipe.adversarial_steps
+        self.encoder.eval()  # or each query could move the others, through BatchNorm
+        attacked = l2_pgd(loss, query, radius, [2 * radius / steps] * steps)
+        self.encoder.train()
+        return attacked
+
+    def _cross_entropy(self, stage: str, logits: Tensor, targets: Tensor) -> Tensor:
+        """Logs it too, with the accuracy."""
+        logits, targets = logits.flatten(0, 1), targets.repeat(len(logits))
         loss = functional.cross_entropy(logits, targets)
         for name, value in zip(_METRICS, (loss, logits.argmax(dim=1) == targets), strict=True):
             metric = self.metrics[f"{stage}/{name}"]
@@ -111,9 +163,14 @@ class FewShotModule(LightningModule):
             )
         return loss
 
+    def _laid_out(self, images: Tensor) -> Tensor:
+        return images.contiguous(memory_format=self._layout)
 
-_METRICS = ("loss", "accuracy")
+    def _generator(self, role: str, episode: int) -> torch.Generator:
+        return torch.Generator(self.device).manual_seed(
+            derived_seed(self.recipe.seed, role, episode)
+        )
 
 
 def _pixels(batch: EpisodeBatch) -> Tensor:
-    return unit_pixels(torch.cat([batch.support.flatten(0, 1), batch.query.flatten(0, 1)]))
+    return unit_pixels(torch.cat([batch.support, batch.query]))

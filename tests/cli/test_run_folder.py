@@ -10,7 +10,7 @@ from filelock import FileLock
 
 from fewshot_cert.evaluation.journal import Journal
 from fewshot_cert.training.module import FewShotModule
-from tests.commands import ROOT, SMALL_BUDGET, run, summary
+from tests.commands import ROOT, SMALL_BUDGET, run, summary, table
 
 
 class Killed(BaseException):
@@ -81,14 +81,20 @@ def test_a_resumed_certification_samples_only_what_is_left(
     assert first.read_bytes() == second.read_bytes()
 
 
-@pytest.mark.parametrize("length", ["trainer.max_epochs=3", "trainer.max_steps=8"])
+@pytest.mark.parametrize(
+    "length",
+    [
+        "trainer.max_epochs=3",
+        "trainer.max_steps=8 experiment=robust recipe.pretrain_epochs=2 recipe.ways=3",
+    ],
+)
 def test_resumed_training_ends_as_an_unbroken_one_even_if_moved(tmp_path, monkeypatch, length):
     short = (
         "image_size=16",
         "train_episodes=3",
         "train_queries=2",
         "validation.episodes=1",
-        length,
+        *length.split(),
     )
     run("train", *SMALL_BUDGET, *short, f"output_dir={tmp_path / 'unbroken'}")
     die_at_call(monkeypatch, FewShotModule, "add_noise", 5)
@@ -112,3 +118,11 @@ def test_a_full_disk_gives_one_line_and_no_partial_file(tmp_path):
     assert re.fullmatch(rb"error: the disk is full, so '.*best.ckpt' can't be .*\n", done.stderr)
     assert b"run.json" in done.stdout
     assert b"ckpt" not in done.stdout
+
+
+def test_validation_classes_can_be_certified_and_are_named_as_such(checkpoint, tmp_path, capsys):
+    certify(checkpoint, tmp_path, "split=val")
+    assert "Validation classes" in capsys.readouterr().out
+    splits = summary(tmp_path)["dataset"]["classes"]
+    assert {splits[row["label"]] for row in table(tmp_path / "certificates.csv")} == {"val"}
+    assert "test/" not in (tmp_path / "logs" / "metrics.csv").read_text()

@@ -1,5 +1,6 @@
 import pickle
 import random
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -45,3 +46,23 @@ def test_too_few_classes_or_images_are_refused_with_the_numbers(glyphs):
         episodes(glyphs, ways=99)
     with pytest.raises(ValueError, match=r"class '.+' has 48 images, but 47 shots \+ 2 queries"):
         episodes(glyphs, shots=47)
+
+
+def test_one_alphabet_keeps_to_an_alphabet_and_rotation_that_has_enough_characters(glyphs):
+    names = [
+        f"{alphabet}/character{number}{turn}"
+        for alphabet, size in (("Greek", 4), ("Latin", 3), ("Tiny", 2))
+        for number in range(size)
+        for turn in ("", "/turned90")
+    ]
+    train = glyphs.splits["train"]
+    split = replace(train, classes=dict(zip(names, train.classes.values(), strict=False)))
+    options = {"shots": 1, "queries": 1, "seed": 0, "one_alphabet": True}
+    series = Episodes(split, ways=3, **options)
+    kinds = [{(name[:5], "turned" in name) for name in series[n].labels} for n in range(40)]
+    assert {len(kind) for kind in kinds} == {1}
+    assert set.union(*kinds) == {
+        (a, turned) for a in ("Greek", "Latin") for turned in (False, True)
+    }
+    with pytest.raises(ValueError, match="no alphabet of the train split has 5"):
+        Episodes(split, ways=5, **options)

@@ -73,7 +73,8 @@ def test_local_jobs_run_at_once_and_train_once(tmp_path):
 def test_each_local_worker_sees_one_gpu_of_its_own(tmp_path):
     code = (
         "import os, sys, pathlib; from fewshot_cert.cli.gpus import take_one_gpu; "
-        "take_one_gpu(pathlib.Path(sys.argv[1])); print(os.environ['CUDA_VISIBLE_DEVICES']); input()"
+        "take_one_gpu(pathlib.Path(sys.argv[1])); "
+        "print(os.environ['CUDA_VISIBLE_DEVICES']); input()"
     )
     options = {"stdin": PIPE, "stdout": PIPE, "env": os.environ | {"CUDA_VISIBLE_DEVICES": "3,5"}}
     workers = [Popen([sys.executable, "-c", code, tmp_path], cwd=ROOT, **options) for _ in "ab"]

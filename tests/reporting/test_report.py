@@ -98,7 +98,8 @@ def test_a_cell_stays_text_in_markdown_latex_and_a_terminal():
     assert r"a\n\x1b[31m" in plain_text(shown)
     row = latex(shown).splitlines()[5]
     assert row == (
-        r"{=\ensuremath{<}img src=x\ensuremath{>}\textbar{}\${\textbackslash}bad\{a\}\_\&\%\#[x](y)} \\"
+        r"{=\ensuremath{<}img src=x\ensuremath{>}"
+        r"\textbar{}\${\textbackslash}bad\{a\}\_\&\%\#[x](y)} \\"
     )
     assert LatexNodes2Text().latex_to_text(latex(shown).splitlines()[3]).strip() == "σ"
 

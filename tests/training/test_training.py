@@ -11,15 +11,18 @@ from fewshot_cert.smoothing.certifiers import CERTIFIERS
 from fewshot_cert.smoothing.goal import Goal
 from fewshot_cert.smoothing.heads import HEADS, prototype
 from fewshot_cert.training.certification import CertificationCallback
-from fewshot_cert.training.datamodule import EpisodeDataModule
-from fewshot_cert.training.module import FewShotModule, Recipe
+from fewshot_cert.training.datamodule import EpisodeDataModule, Pretraining
+from fewshot_cert.training.module import FewShotModule
+from fewshot_cert.training.recipe import Recipe
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*many workers", "ignore:.*LeafSpec")
 
 
-def module(head=prototype):
+def module(head=prototype, **choices):
     torch.manual_seed(0)
-    recipe = Recipe(head, 0.25, noise_probability=0.3, learning_rate=2e-3, temperature=1, seed=0)
+    recipe = Recipe(
+        head, 0.25, noise_probability=0.3, learning_rate=2e-3, temperature=1, seed=0, **choices
+    )
     encoder = Conv4(channels=1, image_size=16)
     return FewShotModule(encoder, encoder.architecture, recipe, {})
 
@@ -65,6 +68,41 @@ def test_every_head_trains(glyphs, head):
     late = fit(glyphs, module(HEADS[head]), steps=30, max_epochs=1)
     assert late["val/loss"] < early["val/loss"] - 0.15
     assert late["val/accuracy"] > early["val/accuracy"] + 0.05
+
+
+def first_batch(glyphs):
+    data = EpisodeDataModule(*[episodes(glyphs, "train")] * 2, train_episodes=1, val_episodes=1)
+    return next(iter(data.val_dataloader()))
+
+
+@pytest.mark.filterwarnings("ignore:.*self.log")
+@pytest.mark.parametrize("choice", [{"consistency": 1}, {"hinge": 1}, {"adversarial_radius": 0.5}])
+def test_each_harder_loss_is_higher_and_has_a_finite_gradient(glyphs, choice):
+    plain, harder = module(copies=2), module(copies=2, **choice)
+    loss = harder.training_step(first_batch(glyphs), 0)
+    assert loss > plain.training_step(first_batch(glyphs), 0)
+    loss.backward()
+    assert all(weight.grad.isfinite().all() for weight in harder.parameters())
+
+
+def test_pretraining_names_classes_by_their_place_and_then_gives_way_to_episodes(glyphs):
+    split = glyphs.splits["train"]
+    whole = Episodes(split, ways=7, shots=0, queries=2, seed=0)
+    data = EpisodeDataModule(
+        *[episodes(glyphs, "train")] * 2,
+        train_episodes=3,
+        val_episodes=1,
+        pretraining=Pretraining(whole, epochs=1),
+    )
+    data.trainer = SimpleNamespace(global_rank=0, world_size=2)
+    batches = data.train_dataloader().dataset
+    assert [len(batches[number].support) for number in (0, 5, 6)] == [0, 0, 10]
+    named = [list(split.classes)[place] for place in batches[5].targets[::2]]
+    assert tuple(named) == whole[5].labels
+
+
+def test_muon_trains(glyphs):
+    assert fit(glyphs, module(muon=True), steps=30, max_epochs=1)["val/accuracy"] > 0.65
 
 
 def test_each_epoch_has_new_training_episodes_and_the_same_validation_ones(glyphs):

@@ -1,0 +1,21 @@
+# @package _global_
+# Training for the certificate.
+encoder:
+  width: 128
+train_queries: 5
+noise_probability: 0.75
+learning_rate: 0.004
+temperature: 3.0
+recipe:
+  pretrain_epochs: 3
+  ways: 10
+  crop: 0.1
+  flip: true
+  copies: 2
+  consistency: 3.0
+  hinge: 1.0
+  muon: true
+  weight_decay: 0.05
+  averaging: 0.99
+trainer:
+  max_epochs: 5
