@@ -62,6 +62,12 @@ def test_the_look_stays_at_n_when_the_win_test_needs_more(bound, spent):
     assert [(n, pytest.approx(level)) for n, level in spent["look"]] == [(100, 0.9e-3)]
 
 
+def test_a_single_read_names_the_median_winner_by_an_exact_test_at_the_same_level(spent):
+    (certificate,) = enrolled(bound="median").certify(between(0.0), n=50, max_samples=50, seed=0)
+    assert certificate.label == "a"
+    assert sorted(spent["look"]) == [(50, pytest.approx(share)) for share in (1e-4 / 3, 0.9e-3)]
+
+
 @pytest.mark.parametrize("limit", [2, 31, 100, 101, 16_000])
 @pytest.mark.parametrize("bound", CERTIFIERS)
 def test_reads_ascend_within_the_limit_and_include_the_looks(bound, limit):

@@ -24,6 +24,10 @@ class Median(PairwiseCertifier):
     def passes(self, contest: Contest, test: WinTest) -> bool:
         return test.passes(WIN_OR_LOSS, 0.0, repeats=_counts(contest.wins().min(), contest.count))
 
+    def passes_once(self, contest: Contest, test: WinTest) -> bool:
+        """The exact binomial test, which needn't pay for being read again."""
+        return _look(contest.wins().min(), contest.count, test.level) > 0
+
     def look(self, contest: Contest, level: float, among: Indices) -> Weakest:
         wins = contest.wins()[among]
         return int(wins.argmin()), _look(wins.min(), contest.count, level)

@@ -32,6 +32,10 @@ class PairwiseCertifier(Certifier):
     def passes(self, contest: Contest, test: WinTest) -> bool:
         """Whether the test passes against every rival, of which there is at least one."""
 
+    def passes_once(self, contest: Contest, test: WinTest) -> bool:
+        """Likewise, at the test's level, in a call that reads its draws only once."""
+        return self.passes(contest, test)
+
     @abstractmethod
     def look(self, contest: Contest, level: float, among: Indices) -> Weakest:
         """From a radius against each rival, each too large with probability at most `level`."""
@@ -53,7 +57,8 @@ class PairwiseCertifier(Certifier):
         if contest is None:
             return None
         test = win_test(plan, len(draws.head.labels))
-        return leader if not len(contest.thresholds) or self.passes(contest, test) else None
+        passes = self.passes_once if len(plan.reads) == 1 else self.passes
+        return leader if not len(contest.thresholds) or passes(contest, test) else None
 
     def radius(self, draws: Draws, winner: int, plan: Plan) -> float:
         looked = draws.contest(winner, plan.latest_look(draws.count))
