@@ -1,6 +1,6 @@
 """Make one of the shipped files from a training run's checkpoint.
 
-    python -m pretrained.export CHECKPOINT "python train.py dataset=… experiment=robust"
+python -m pretrained.export CHECKPOINT "python train.py dataset=… experiment=robust"
 """
 
 import argparse

@@ -19,7 +19,7 @@ def fingerprint(parts: Iterable[object]) -> str:
             values = part.detach().cpu().dequantize() if part.is_quantized else part.detach().cpu()
             digest.update(values.flatten().contiguous().view(torch.uint8).numpy().data)
         else:
-            digest.update(repr(part).encode())
+            digest.update(f"{part!r}\0".encode())
     return digest.hexdigest()[:16]
 
 

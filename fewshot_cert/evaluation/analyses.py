@@ -74,10 +74,11 @@ def analyse_episodes(
                 bar.update()
 
         for enrolled in enrol(encoder, episodes, protocol, progress=False):
+            digest = enrolled.digest(episodes)
             for place in ((number, bound) for number in enrolled.heads for bound in bounds):
                 if not ranks.takes(next(turns)):
                     continue
-                entry = fingerprint([key, analysis.name, place])
+                entry = fingerprint([key, digest, analysis.name, place])
                 if found := journal.get(entry):
                     bar.update(len(found))
                 else:

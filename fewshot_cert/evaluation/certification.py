@@ -76,23 +76,15 @@ class _Pass:
         self._sampler, self._heads = enrolled.sampler, enrolled.heads
         self._episodes, self._protocol = episodes, protocol
         self._sharing, self._advance = sharing, advance
+        self._digest = enrolled.digest(episodes)
         self.own = Questionnaire(enrolled.heads, protocol)
 
     def records(self, image: int, *, wait: bool) -> list[tuple[tuple[int, int], Record]]:
         """The image's records with their places, or none if it would have to wait for them."""
         sampler, journal, split = self._sampler, self._sharing.journal, self._episodes.split
         pixels = split.pixels(np.array([image]))
-        clean = sampler.clean(pixels)[0]  # it tells apart encoders that differ only in code
-        draws_key = fingerprint(
-            [
-                __version__,
-                sampler.encoder.fingerprint,
-                clean,
-                pixels,
-                sampler.sigma,
-                self._protocol.seed,
-            ]
-        )
+        clean = sampler.clean(pixels)[0]
+        draws_key = fingerprint([__version__, self._digest, clean, pixels, self._protocol.seed])
         key, slots = self.own.key(image, draws_key), self.own.slots[image]
         queries = len(slots) / len(self._protocol.certifiers)
         if not (findings := journal.get(key)):

@@ -8,6 +8,7 @@ import torch
 from torch import Tensor, nn
 
 from fewshot_cert.data.episodes import Episode, Episodes
+from fewshot_cert.encoders.fingerprint import fingerprint
 from fewshot_cert.evaluation.protocol import Protocol
 from fewshot_cert.progress import progress_bar
 from fewshot_cert.smoothing.images import unit_pixels
@@ -26,6 +27,11 @@ class Enrolled:
 
     sampler: Sampler
     heads: Heads
+
+    def digest(self, episodes: Episodes) -> str:
+        """Of the encoder's weights and of what its code does with them, and of σ."""
+        witness = self.sampler.witness(episodes.split.pixels(np.zeros(1, np.int64)).shape[1:])
+        return fingerprint([self.sampler.encoder.fingerprint, witness, self.sampler.sigma])
 
 
 def enrol(

@@ -1,8 +1,11 @@
 """Clean and noisy embeddings of images."""
 
+import math
 import time
+from collections.abc import Sequence
 from itertools import pairwise
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 
@@ -31,6 +34,18 @@ class Sampler:
         self.encoder.prepare(unit_pixels(images[0]), self.sigma)
         batches = images.split(self.encoder.batch_size(images.shape[1:]))
         return self.encoder.embed(map(unit_pixels, batches))
+
+    def witness(self, shape: Sequence[int]) -> Tensor:
+        """The embeddings of one fixed image, in which every grey level occurs, clean and noisy.
+
+        They tell apart most encoders that have the same weights but other code.
+        """
+        levels = torch.arange(math.prod(shape)) * 157 % 256
+        image = unit_pixels(levels.to(torch.uint8).reshape(*shape))
+        noise = np.random.RandomState(0).standard_normal(image.shape)  # the same in every version
+        self.encoder.prepare(image, self.sigma)
+        noisy = image + self.sigma * torch.from_numpy(noise).float()
+        return self.encoder.embed([torch.stack([image, noisy])]).cpu()
 
     def noisy(self, image: Tensor, *, seed: int, repeat: int = 0) -> "NoisyEmbeddings":
         """The draws for a query, keyed by its pixels. Each `repeat` gives independent ones."""

@@ -31,7 +31,7 @@ def packed(state: SavedState, support: SupportSet, sampler: Sampler) -> TensorFi
         head = support.head()
         tensors |= {"weights": head.weights, "biases": torch.from_numpy(head.biases)}
     if state.shape:
-        tensors["witness"] = _witness(sampler, state.shape)
+        tensors["witness"] = sampler.witness(state.shape)
     return TensorFile(tensors, state.model_dump())
 
 
@@ -46,7 +46,7 @@ def unpacked(part: TensorFile, source: object) -> tuple[SavedState, SupportSet]:
             support.use_head(weights, _tensor(part, "biases", classes), fixed=state.fixed)
         if state.shape is not None:
             checked_shape(state.shape)
-            _tensor(part, "witness", 1, None)
+            _tensor(part, "witness", 2, None)
     except (ValidationError, InputError) as error:
         raise InputError(f"'{source}' is damaged ({first_problem(error)}): get it again") from error
     return state, support
@@ -57,19 +57,11 @@ def require_same_function(
 ) -> None:
     """Equal weights aren't enough: the code around them must compute the same."""
     tolerance = max(_BETWEEN_MACHINES, rounding_tolerance(sampler.encoder.dtype))
-    if state.shape and not agree(
-        _witness(sampler, state.shape), part.tensors["witness"], tolerance
-    ):
+    if state.shape and not agree(sampler.witness(state.shape), part.tensors["witness"], tolerance):
         raise InputError(
             f"the weights in '{source}' fit this encoder, but it embeds images differently from "
             "the one that was saved: use the same class and settings, or enrol again"
         )
-
-
-def _witness(sampler: Sampler, shape: list[int]) -> Tensor:
-    """The embedding of one fixed image, in which every grey level occurs."""
-    levels = torch.arange(torch.Size(shape).numel()) * 157 % 256
-    return sampler.clean(levels.to(torch.uint8).reshape(1, *shape)).cpu()
 
 
 def _tensor(part: TensorFile, name: str, *shape: int | None) -> Tensor:

@@ -81,13 +81,15 @@ def test_jobs_that_run_at_once_split_the_images(glyphs, streams, tmp_path):
     assert shared == [certify_episodes(centred(), *job) for job in each]
 
 
-@pytest.mark.parametrize("change", ["sigma", "seed", "encoder", "damage"])
+@pytest.mark.parametrize("change", ["sigma", "seed", "encoder", "clamping", "damage"])
 def test_the_journal_never_answers_another_question(glyphs, tmp_path, change):
     (episodes, protocol), encoder = jobs(glyphs)[0], centred()
     sharing = Sharing(journal=Journal(tmp_path))
     certify_episodes(encoder, episodes, protocol, sharing=sharing)
     if change == "encoder":  # the same names and weights, and other code
         encoder = Function(lambda images: images.flatten(1) - 0.3)
+    elif change == "clamping":  # the same on every clean image
+        encoder = Function(lambda images: images.clamp(0, 1).flatten(1) - 0.5)
     elif change == "damage":
         for entry in tmp_path.iterdir():
             entry.write_bytes(entry.read_bytes()[:20])

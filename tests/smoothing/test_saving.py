@@ -187,3 +187,12 @@ def test_a_classifier_moves_between_devices(tmp_path):
         "cpu",
         classifier.sampler.encoder.fingerprint,
     )
+
+
+def test_code_that_differs_only_under_noise_is_refused(tmp_path):
+    class Clamping(Own):
+        def forward(self, images):
+            return super().forward(images.clamp(0, 1))
+
+    with pytest.raises(InputError, match="embeds images differently"):
+        SmoothedClassifier.load(saved(tmp_path, Own())[1], Clamping())
