@@ -5,7 +5,7 @@ BIN := .venv/bin
 INSTALL := $(BIN)/python -m pip install --quiet --constraint constraints.txt --editable
 L2L := .venv-learn2learn
 
-.PHONY: install run test test-processes lint benchmark learn2learn test-learn2learn
+.PHONY: install run test test-processes test-install lint benchmark learn2learn test-learn2learn
 
 install: .venv/.installed
 
@@ -24,6 +24,10 @@ test: install
 # The Slurm tests among these run only under .ci/with-slurm.
 test-processes: install
 	$(BIN)/python -m pytest -m processes $(ARGS)
+
+# Installs the last commit afresh, from a wheel and from a git URL, which takes minutes.
+test-install:
+	PYTHON=$(PYTHON) .ci/check-install
 
 lint: install
 	$(BIN)/ruff check .

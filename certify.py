@@ -1,4 +1,4 @@
-"""Certify a checkpoint on the test classes. `--help` lists the settings."""
+"""Certify your own images, or a data set's test classes. `--help` says how."""
 
 from pathlib import Path
 

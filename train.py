@@ -1,4 +1,4 @@
-"""Train an encoder and certify it on the test classes. `--help` lists the settings."""
+"""Train an encoder and certify it on the test classes. `--help` says how."""
 
 from pathlib import Path
 

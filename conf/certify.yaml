@@ -27,4 +27,11 @@ sigma: null
 
 hydra:
   help:
-    header: Certify a checkpoint on the test classes of a data set.
+    header: |-
+      Label images, each with an ℓ2 radius within which no change alters the label.
+
+        fewshot-certify checkpoint=PATH support=DIR images=FILE_OR_DIR    your own images
+        fewshot-certify checkpoint=PATH                                   a data set's test classes
+
+        checkpoint=…    from fewshot-train, or a saved classifier; it sets most defaults
+        support=…       a folder that holds a folder of images for each class

@@ -39,10 +39,13 @@ hydra:
   help:
     template: |
       ${hydra.help.header}
+        sigma=0.25      the noise, in pixels scaled to [0, 1]
+        n=1000          noisy samples an image
+        alpha=0.001     the chance that one certificate is wrong
+        certifier=…     quantile (the mean rule), median, …
+        output_dir=DIR  where report.html and certificates.csv go
 
-      Change a setting with key=value; sweep with -m key=a,b. These choose among files:
+      These choose among files, as in dataset=cifar_fs:
 
       $APP_CONFIG_GROUPS
-      The settings:
-
-      $CONFIG
+      Sweep with -m key=a,b. `--cfg job` lists every setting and its value.

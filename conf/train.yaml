@@ -49,4 +49,13 @@ validation:
 
 hydra:
   help:
-    header: Train a few-shot encoder under noise, and certify it on the test classes.
+    header: |-
+      Train a few-shot encoder under noise, and certify it on the test classes.
+
+        fewshot-train                                    on built-in glyphs, with no download
+        fewshot-train dataset=mini_imagenet shots=5      on a benchmark
+        fewshot-train experiment=finetune images=DIR     DINOv2, on your unlabelled photos
+
+        ways=5 shots=5  classes an episode, and support images a class
+        data_root=DIR   where the data sets are
+        trainer.…       any argument of Lightning's Trainer

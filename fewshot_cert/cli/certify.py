@@ -3,7 +3,6 @@
 from functools import partial
 from pathlib import Path
 
-from fewshot_cert.cli.analysis_settings import chosen_analyses
 from fewshot_cert.cli.checkpoints import configured_checkpoint
 from fewshot_cert.cli.images_run import certify_images
 from fewshot_cert.cli.images_settings import ImagesSettings
@@ -12,6 +11,7 @@ from fewshot_cert.cli.job import Job
 from fewshot_cert.cli.launch import launch
 from fewshot_cert.cli.run_folder import require_usable
 from fewshot_cert.cli.settings import CertifySettings
+from fewshot_cert.encoders.checkpoint import Checkpoint
 
 
 def main(config_folder: Path | None = None) -> None:
@@ -21,10 +21,16 @@ def main(config_folder: Path | None = None) -> None:
 def _job(job: Job) -> None:
     checkpoint = configured_checkpoint(job.config)
     trained = Trained.of(checkpoint)
-    if job.config["images"] is not None:
-        wanted = ImagesSettings.checked(for_images(job.config, trained))
-        certify_images(job.output, wanted, checkpoint)
-        return
+    if job.config["images"] is None:
+        _on_a_benchmark(job, checkpoint, trained)
+    else:
+        settings = ImagesSettings.checked(for_images(job.config, trained))
+        certify_images(job.output, settings, checkpoint)
+
+
+def _on_a_benchmark(job: Job, checkpoint: Checkpoint, trained: Trained) -> None:
+    from fewshot_cert.cli.analysis_settings import chosen_analyses  # slow, and only for benchmarks
+
     settings = CertifySettings.checked(for_a_benchmark(job.config, trained))
     chosen_analyses(settings)
     companions = CertifySettings.possible(for_a_benchmark(c, trained) for c in job.companions)

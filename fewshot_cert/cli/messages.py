@@ -27,7 +27,7 @@ def one_line(error: Exception) -> str:
     if isinstance(error, OverrideParseException):
         return f"can't read `{error.override}`: write key=value, and quote a value with symbols"
     if unknown := re.match(r"Could not override '(.+?)'", text):
-        return f"unknown setting `{unknown[1]}`: `--help` lists them"
+        return f"unknown setting `{unknown[1]}`: `--cfg job` lists them"
     if isinstance(error, MissingMandatoryValue):
         return f"`{error.full_key}` is required: add {error.full_key}=…"
     return " ".join(re.split(r"\s*(?:Config search path:|full_key:|See https)", text)[0].split())

@@ -57,7 +57,7 @@ class _Settings(BaseModel):
             problem = error.errors()[0]
             key = ".".join(part for part in problem["loc"] if isinstance(part, str))
             if problem["type"] == "extra_forbidden":
-                raise InputError(f"unknown setting `{key}`: `--help` lists them") from error
+                raise InputError(f"unknown setting `{key}`: `--cfg job` lists them") from error
             if problem["type"] == "missing":
                 raise InputError(f"`{key}` is required") from error
             rule = problem["msg"].removeprefix("Input ")

@@ -97,6 +97,6 @@ def import_transformers() -> ModuleType:
         import transformers
     except ImportError as error:
         raise InputError(
-            "Hugging Face backbones need an extra: pip install 'fewshot_cert[huggingface]'"
+            "Hugging Face backbones need the `huggingface` extra: pip install 'transformers>=5.0'"
         ) from error
     return transformers

@@ -241,3 +241,13 @@ def test_a_bad_setting_is_refused_and_leaves_nothing(place, arguments, reason):
         )
     assert reason in failure.value.code
     assert not (place / "run0").exists()
+
+
+@pytest.mark.parametrize("command", ["train", "certify"])
+def test_help_fits_on_a_screen_and_is_about_this_product(command, capsys):
+    with pytest.raises(SystemExit, match="0"):
+        run(command, "--help")
+    printed = capsys.readouterr().out
+    assert len(printed.splitlines()) <= 32
+    assert f"fewshot-{command} " in printed
+    assert "hydra" not in printed.lower()
