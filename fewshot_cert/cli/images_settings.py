@@ -5,6 +5,7 @@ from typing import Any, Self
 
 from fewshot_cert.cli.settings import (
     CertificateSettings,
+    CertifySettings,
     Channels,
     Count,
     EncoderSettings,
@@ -13,11 +14,12 @@ from fewshot_cert.cli.settings import (
     Seed,
 )
 from fewshot_cert.errors import InputError
+from fewshot_cert.reporting.formats import ANALYSES
 from fewshot_cert.smoothing.certifiers import certifier_for
 from fewshot_cert.smoothing.heads import head_named
 
-# These concern benchmarks alone, but have values even when nobody has set them.
-_UNUSED = ("episodes", "queries", "cache", "logger", "data_root")
+# A benchmark's other settings have values even when nobody has set them, so they are passed over.
+_UNSET_BY_DEFAULT = ("dataset", "method", "ways", "shots", "sampler", "pool", *ANALYSES)
 
 
 class ImagesSettings(CertificateSettings):
@@ -35,10 +37,11 @@ class ImagesSettings(CertificateSettings):
 
     @classmethod
     def checked(cls, config: Mapping[str, Any]) -> Self:
-        for key, value in config.items():
-            if key not in (*cls.model_fields, *_UNUSED) and value is not None:
+        for key in _UNSET_BY_DEFAULT:
+            if config.get(key) is not None:
                 raise InputError(f"`{key}` has no meaning with `images`: leave it out")
-        settings = super().checked({k: v for k, v in config.items() if k in cls.model_fields})
+        unused = CertifySettings.model_fields.keys() - cls.model_fields.keys()
+        settings = super().checked({k: v for k, v in config.items() if k not in unused})
         if len(set(settings.certifier)) > 1:
             raise InputError(
                 "`images` take one `certifier`, since the best of several is wrong more often "

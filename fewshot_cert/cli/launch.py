@@ -19,6 +19,7 @@ from fewshot_cert.cli.gpus import register_resolvers, take_one_gpu
 from fewshot_cert.cli.job import Job
 from fewshot_cert.cli.messages import allow_any_text, errors_in_one_line
 from fewshot_cert.cli.sweep import SweepFolder
+from fewshot_cert.errors import InputError
 
 
 def launch(work: Callable[[Job], None], config_name: str, config_folder: Path | None) -> None:
@@ -44,6 +45,11 @@ def _run_job(work: Callable[[Job], None], config: DictConfig) -> None:
     context = HydraConfig.get()
     output = Path(context.runtime.output_dir)
     try:
+        if "experiment" in config:  # that is where Hydra then puts the file's settings
+            raise InputError(
+                "an experiment's file must begin with the line `# @package _global_`, with not "
+                "even a byte order mark before it"
+            )
         if context.mode != RunMode.MULTIRUN:
             work(Job(_resolved(config), output))
             return

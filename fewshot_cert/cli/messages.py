@@ -10,8 +10,16 @@ from omegaconf.errors import MissingMandatoryValue, OmegaConfBaseException
 from yaml import YAMLError
 
 from fewshot_cert.errors import InputError
+from fewshot_cert.reporting.table_formats import printable
 
-EXPECTED = (InputError, OSError, HydraException, OmegaConfBaseException, YAMLError)
+EXPECTED = (
+    InputError,
+    OSError,
+    HydraException,
+    OmegaConfBaseException,
+    YAMLError,
+    UnicodeDecodeError,
+)
 
 
 @contextmanager
@@ -19,7 +27,7 @@ def errors_in_one_line() -> Iterator[None]:
     try:
         yield
     except EXPECTED as error:
-        sys.exit(f"error: {one_line(error)}")
+        sys.exit(f"error: {printable(one_line(error))}")
 
 
 def one_line(error: Exception) -> str:
@@ -28,6 +36,8 @@ def one_line(error: Exception) -> str:
         return f"can't read `{error.override}`: write key=value, and quote a value with symbols"
     if unknown := re.match(r"Could not override '(.+?)'", text):
         return f"unknown setting `{unknown[1]}`: `--cfg job` lists them"
+    if isinstance(error, UnicodeDecodeError):
+        return f"a config or other text file can't be read ({text}): save it as UTF-8"
     if isinstance(error, MissingMandatoryValue):
         return f"`{error.full_key}` is required: add {error.full_key}=…"
     return " ".join(re.split(r"\s*(?:Config search path:|full_key:|See https)", text)[0].split())

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import numpy as np
 from numpy.typing import NDArray
-from PIL import Image, ImageOps
+from PIL import ExifTags, Image, ImageOps, UnidentifiedImageError
 
 from fewshot_cert.encoders.input_shape import checked_shape
 from fewshot_cert.errors import InputError
@@ -34,15 +34,26 @@ def read_image(
         ):
             if opened.width * opened.height > MOST_MEGAPIXELS * 10**6:  # known before decoding
                 raise Image.DecompressionBombError
-            return _pixels(ImageOps.exif_transpose(opened), size, channels)
+            return _pixels(_upright(opened), size, channels)
     except Image.DecompressionBombError as error:
         raise InputError(
             f"the image '{image}' is past the limit of {MOST_MEGAPIXELS} megapixels: shrink it"
         ) from error
-    except (OSError, ValueError, SyntaxError) as error:
+    except Exception as error:  # each of Pillow's decoders fails in a way of its own
+        is_unknown = isinstance(error, UnidentifiedImageError)
+        cause = "it is damaged, or in another format" if is_unknown else error
         raise InputError(
-            f"can't read the image '{image}' ({error}): save it as JPEG or PNG, or remove it"
+            f"can't read the image '{image}' ({cause}): save it as JPEG or PNG, or remove it"
         ) from error
+
+
+def _upright(image: Image.Image) -> Image.Image:
+    image.load()
+    exif = image.getexif()
+    for tag in {*exif} - {ExifTags.Base.Orientation}:  # Pillow would fail on a malformed one
+        del exif[tag]
+    ImageOps.exif_transpose(image, in_place=True)
+    return image
 
 
 def _pixels(image: Image.Image, size: int, channels: int) -> NDArray[np.uint8]:

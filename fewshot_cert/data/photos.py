@@ -1,14 +1,20 @@
 """A user's own image files: in a folder for each class, or with no labels."""
 
 import os
+from contextlib import suppress
 from pathlib import Path
 
+import numpy as np
+import torch
+
+from fewshot_cert.data.image_reader import read_image
 from fewshot_cert.data.layouts.class_folders import class_pictures
 from fewshot_cert.data.layouts.files import all_files, is_image, note_left_out
-from fewshot_cert.data.source import Picture, files_source
-from fewshot_cert.data.splits import Split, assemble
-from fewshot_cert.data.store import open_store
+from fewshot_cert.data.splits import Split
+from fewshot_cert.data.store import Store
+from fewshot_cert.encoders.fingerprint import fingerprint
 from fewshot_cert.errors import InputError
+from fewshot_cert.progress import progress_bar
 
 
 def support_files(folder: Path) -> dict[str, list[str]]:
@@ -40,7 +46,16 @@ def image_files(path: Path) -> list[str]:
 
 
 def unlabelled_split(path: Path, *, image_size: int, channels: int) -> Split:
-    """All those images, as a training split with one class."""
-    source = files_source(path, [Picture("any", file, file) for file in image_files(path)])
-    store = open_store(source, image_size=image_size, channels=channels)
-    return assemble(str(path), store, {"any": "train"}).splits["train"]
+    """The readable ones of those images, as one class. They stay in memory, out of the cache."""
+    files, images = image_files(path), {}
+    with progress_bar("decoding images", len(files)) as bar:
+        for file in files:
+            with suppress(InputError):
+                images[file] = read_image(file, size=image_size, channels=channels)
+            bar.update()
+    note_left_out([file for file in files if file not in images], "images that can't be read")
+    if not images:
+        raise InputError(f"no image in '{path}' can be read: save them as JPEG or PNG")
+    pixels = np.stack(list(images.values()))
+    store = Store(pixels, list(images), {}, {}, fingerprint([torch.from_numpy(pixels)]))
+    return Split("train", store, {"any": np.arange(len(pixels))})

@@ -76,8 +76,8 @@ class Answers:
         return [
             f"{len(classifier.labels):,} classes; {classifier.rule} rule, {classifier.bound} "
             f"bound, σ = {classifier.sigma:g}.",
-            f"The model sees each image's central square at {side}×{side}. No change to that "
-            "whose ℓ2 norm is within the radius alters the label.",
+            f"The model sees each image's central square, at {side}×{side}. There, no change "
+            "within the ℓ2 radius alters the label.",
             f"Each such claim is false with probability at most {self._alpha:g}. It says that "
             "the label is stable, not that it is right.",
         ]

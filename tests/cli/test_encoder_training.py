@@ -55,14 +55,18 @@ def test_fine_tuning_pulls_noisy_embeddings_to_the_frozen_clean_ones(tmp_path, g
     assert summary(tmp_path / "run")["training"]["steps"] == 60
 
 
-def test_fine_tuning_on_photos_needs_no_labels_and_no_benchmark(tmp_path):
+def test_fine_tuning_on_photos_needs_no_labels_and_no_benchmark(tmp_path, monkeypatch, caplog):
+    monkeypatch.setenv("FEWSHOT_CERT_CACHE", str(tmp_path / "cache"))
     (photos := tmp_path / "private café").mkdir()
     for level in (0, 90, 200):
         Image.new("RGB", (20, 30), (level, 50, 255 - level)).save(photos / f"{level}.jpg")
+    (photos / "broken.jpg").touch()
     tuning = ("experiment=finetune", "encoder=own", SMALL, "encoder.channels=3")
     tuned = train(tmp_path / "run", *tuning, f"images={photos}")
     assert torch.load(tuned, weights_only=True)["global_step"] == 2
     assert "private" not in str(read_checkpoint(tuned, Small(3)).settings)
+    assert "broken.jpg" in caplog.text
+    assert not (tmp_path / "cache").exists()
 
 
 @pytest.mark.parametrize(

@@ -223,6 +223,8 @@ def test_a_training_checkpoint_works_without_lightning_or_matplotlib(place, chec
         ("images=null", "`support` needs something to classify"),
         ("images=null support=null", "or dataset=… for a benchmark"),
         ("shots=1", "`shots` has no meaning with `images`"),
+        ("analysis=audit", "`audit` has no meaning with `images`"),
+        ("+sigam=1", "unknown setting `sigam`"),
         ("certifier=[quantile,median]", "one `certifier`"),
         ("n=1e8 max_samples=null", "past the limit"),
         ("image_size=5000", "past the limit"),
@@ -241,6 +243,30 @@ def test_a_bad_setting_is_refused_and_leaves_nothing(place, arguments, reason):
         )
     assert reason in failure.value.code
     assert not (place / "run0").exists()
+
+
+@pytest.mark.parametrize(
+    ("encoding", "reason"), [("utf-8-sig", "byte order mark"), ("utf-16", "save it as UTF-8")]
+)
+def test_settings_may_come_from_a_user_s_own_file_if_it_is_plain_utf_8(place, encoding, reason):
+    (file := place / "experiment" / "mine.yaml").parent.mkdir()
+    text, arguments = (
+        "# @package _global_\r\nsupport: support\r\n",
+        ("--config-dir=.", "experiment=mine"),
+    )
+    file.write_text(text, encoding)
+    with pytest.raises(SystemExit, match=reason):
+        run("certify", *arguments, "checkpoint=model.safetensors", "images=new")
+    file.write_text(text, "utf-8")
+    run(
+        "certify",
+        *arguments,
+        *SHARP,
+        "checkpoint=model.safetensors",
+        "images=new",
+        "output_dir=run",
+    )
+    assert summary(place / "run")["classes"] == sorted(NAMES)
 
 
 @pytest.mark.parametrize("command", ["train", "certify"])

@@ -93,3 +93,14 @@ def test_a_huge_image_is_refused_from_its_header(tmp_path, side):
     )
     with pytest.raises(ValueError, match="past the limit of 150 megapixels"):
         read_image(tmp_path / "huge.bmp", size=16)
+
+
+def test_a_malformed_exif_tag_neither_costs_the_photo_nor_its_rotation(tmp_path):
+    exif, path = Image.Exif(), tmp_path / "photo.jpg"
+    exif[0x010F], exif[0x0112] = "Maker", 3  # upside down
+    Image.linear_gradient("L").save(path, exif=exif)
+    maker, resolution = b"\x01\x0f\x00\x02", b"\x01\x1a\x00\x02"  # the latter can't be text
+    assert maker in path.read_bytes()
+    path.write_bytes(path.read_bytes().replace(maker, resolution))
+    top, bottom = read_image(path, size=2, channels=1)[0, :, 0]
+    assert top > bottom

@@ -59,5 +59,5 @@ def class_name(text: str) -> str:
 
 def note_left_out(names: Sequence[str], what: str) -> None:
     if names:
-        shown = ", ".join(f"'{name}'" for name in names[:3]) + ", …" * (len(names) > 3)
+        shown = ", ".join(map(repr, names[:3])) + ", …" * (len(names) > 3)
         logging.getLogger(__name__).warning("Left out %d %s: %s", len(names), what, shown)
