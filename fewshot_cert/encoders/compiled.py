@@ -3,7 +3,8 @@
 from torch import nn
 
 _WRAPPED = "_orig_mod"
-COMPILER_ATTRIBUTES = ("_compiled_call_impl", "_is_torch_compile")
+# Lightning, once imported, adds the last.
+COMPILER_ATTRIBUTES = ("_compiled_call_impl", "_is_torch_compile", "_compile_kwargs")
 
 
 def eager(module: nn.Module) -> nn.Module:
