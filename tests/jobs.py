@@ -44,7 +44,7 @@ def wait_for(folder, pattern, process):
     before = set(folder.glob(pattern))
     while not set(folder.glob(pattern)) - before:
         assert process.poll() is None, process.stdout.read()
-        time.sleep(0.002)
+        time.sleep(0.0002)  # a temporary file lasts about a millisecond
 
 
 def assert_same_certificates(first, second):
