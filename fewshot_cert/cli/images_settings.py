@@ -10,6 +10,7 @@ from fewshot_cert.cli.settings import (
     Count,
     EncoderSettings,
     PathText,
+    Place,
     Positive,
     Seed,
 )
@@ -25,8 +26,8 @@ _UNSET_BY_DEFAULT = ("dataset", "method", "ways", "shots", "sampler", "pool", *A
 class ImagesSettings(CertificateSettings):
     checkpoint: PathText | None
     encoder: EncoderSettings | None = None
-    support: PathText | None
-    images: PathText
+    support: Place | None
+    images: Place
     image_size: Count
     channels: Channels
     head: str

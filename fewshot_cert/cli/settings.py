@@ -42,6 +42,7 @@ Count = Annotated[int, BeforeValidator(whole), Field(ge=1)]
 Positive = Annotated[float, Field(gt=0)]
 NotNegative = Annotated[float, Field(ge=0)]
 PathText = Annotated[str, BeforeValidator(_text)]
+Place = Annotated[PathText, Field(min_length=1)]  # an empty one would be the working folder
 Seed = Annotated[int, Field(ge=0, lt=2**63)]
 Channels = Literal[1, 3]
 
@@ -243,7 +244,7 @@ class RecipeSettings(_Settings):
 class TrainSettings(RunSettings):
     recipe: RecipeSettings
     encoder: EncoderSettings
-    images: PathText | None = Field(exclude=True)  # a private name, so never recorded
+    images: Place | None = Field(exclude=True)  # a private name, so never recorded
     train_episodes: Count
     train_queries: Count
     train_sigma: NotNegative

@@ -220,6 +220,7 @@ def test_a_training_checkpoint_works_without_lightning_or_matplotlib(place, chec
         ("support=nowhere", "there is no folder 'nowhere'"),
         ("support=new", "at least two classes"),
         ("images=nowhere", "there is no 'nowhere'"),
+        ("images=", "`images`"),
         ("images=null", "`support` needs something to classify"),
         ("images=null support=null", "or dataset=… for a benchmark"),
         ("shots=1", "`shots` has no meaning with `images`"),
