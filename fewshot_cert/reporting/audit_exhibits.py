@@ -44,7 +44,7 @@ def audit_verdict(summary: Json) -> str:
     """One sentence, for the terminal too."""
     counts = "; ".join(
         f"{rule_name(r)}, {r['broken']:,} of {r['certificates']:,} certificates broken"
-        + ("" if r["passed"] else f" where α explains breaks at {r['explained']:,} images at most")
+        + ("" if r["passed"] else f" (α explains {r['explained']:,} at most, counted by image)")
         for r in summary["results"]
     )
     inflation = summary["options"]["inflation"]
