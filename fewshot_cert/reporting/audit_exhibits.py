@@ -9,6 +9,7 @@ from fewshot_cert.evaluation.pictures import unpacked
 from fewshot_cert.evaluation.tasks import Json
 from fewshot_cert.reporting.exhibits import Chart, Exhibit, Table
 from fewshot_cert.reporting.panels import legend_below, panels, rule_name
+from fewshot_cert.smoothing.certificate import rounded_down
 
 _LONGEST_LABEL = 18
 _NOTE = (
@@ -103,8 +104,8 @@ def _examples(examples: list[Json]) -> Chart:
     parts = figure.subfigures(rows, columns, squeeze=False, wspace=0.06, hspace=0.1).flat
     for part, example in zip(parts, examples, strict=False):
         part.suptitle(
-            f"{rule_name(example)}: certified {example['radius']:.3f}, changed at "
-            f"{example['attack_radius']:.3f}{', BROKEN' if example['broken'] else ''}",
+            f"{rule_name(example)}: certified {rounded_down(example['radius'], 3)}, "
+            f"changed at {example['attack_radius']:.3f}{', BROKEN' if example['broken'] else ''}",
             fontsize="medium",
         )
         captions = {
