@@ -5,12 +5,12 @@ encoder:
 train_queries: 5
 noise_probability: 0.75
 learning_rate: 0.004
-temperature: 3.0
+temperature: ${oc.select:dataset.temperature,3.0}
 recipe:
   pretrain_epochs: 3
   ways: 10
   crop: 0.1
-  flip: true
+  flip: ${oc.select:dataset.flip,true}
   copies: 2
   consistency: 3.0
   hinge: 1.0

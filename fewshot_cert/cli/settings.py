@@ -86,6 +86,7 @@ class DatasetSettings(_Settings):
     channels: Channels
     epochs: Count
     temperature: Positive | None = None
+    flip: bool | None = None
     pixel_deviation: Positive | None = None
     split: str | None = None
     download: bool = True
