@@ -17,7 +17,7 @@ from fewshot_cert.smoothing.randomized import RandomizedClassifier
 from fewshot_cert.smoothing.requirements import require_counts, require_radius
 
 _PAPER_STEPS = 20
-_CHOOSING_FACTOR = 4  # times the draws of a step, to choose among the runs
+_CHOOSING_FACTOR = 4  # pairs of draws that choose among the runs, for each draw of a step
 
 
 @dataclass(frozen=True)
@@ -98,7 +98,7 @@ class Attacker:
         # The first step reaches the sphere. Shorter ones then average the gradients' noise away.
         steps = [2 * radius / (step + 1) for step in range(effort.steps + effort.final_steps)]
         early, late = steps[: effort.steps], steps[effort.steps :]
-        closest = self._rival_losses(image, self._noise(effort.draws)).argsort(descending=True)[0]
+        closest = self._rival_losses(image, self._mirrored(effort.draws)).argsort(descending=True)[0]
         runs = [
             l2_pgd(partial(self._loss, rival=rival), image, radius, early)
             for rival in closest[: effort.rivals].tolist()
@@ -116,7 +116,7 @@ class Attacker:
 
     def _best(self, runs: list[Tensor]) -> tuple[Tensor, int]:
         """The image and rival with the highest loss, all on the same noise."""
-        noise = self._noise(_CHOOSING_FACTOR * self._effort.draws)
+        noise = self._mirrored(_CHOOSING_FACTOR * self._effort.draws)
         losses = torch.cat([self._rival_losses(run, noise) for run in runs])
         run, rival = divmod(int(losses.argmax()), losses.shape[1])
         return runs[run], rival
@@ -131,6 +131,11 @@ class Attacker:
         batches = (image + self._sampler.sigma * noise).split(encoder.batch_size(image.shape[1:]))
         embeddings = torch.cat([self._embed(batch) for batch in batches]).cpu().double()
         return self._rule_loss((embeddings @ self._normals.T + self._offsets)[None])
+
+    def _mirrored(self, pairs: int) -> Tensor:
+        """ε and −ε cancel to first order, so that rivals which are almost level rank rightly."""
+        noise = self._noise(pairs)
+        return torch.cat([noise, -noise])
 
     def _noise(self, draws: int) -> Tensor:
         return self._image.new_empty(draws, *self._image.shape[1:]).normal_(

@@ -29,6 +29,14 @@ def test_a_radius_past_every_image_reaches_the_far_corner():
     assert distance_to_boundary(Attacker(enrolled(), QUERY, "a", seed=0).strong_pgd(1e300)) < -0.7
 
 
+def test_strong_pgd_tells_apart_rivals_that_differ_by_far_less_than_the_noise():
+    classifier = SmoothedClassifier.from_prototypes(centred(), torch.eye(6)[:3], 0.25)
+    image = torch.tensor([0.7, 0.6, 0.59, 0.5, 0.5, 0.5]).reshape(1, 2, 3)
+    for seed in range(5):
+        attacked = Attacker(classifier, image, 0, seed=seed).strong_pgd(1.05 * 0.1 / 2**0.5)
+        assert distance_to_boundary(attacked) < 0
+
+
 def test_strong_pgd_reaches_a_rival_that_is_not_the_runner_up():
     gains = torch.tensor([1.0, 0, 4, 1, 1, 1])  # b leads c, but c gains four times as fast
     encoder = Function(lambda images: (images.flatten(1) - 0.5) * gains + torch.eye(6)[1] * 0.2)
