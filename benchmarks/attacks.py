@@ -1,6 +1,6 @@
 """How strong PGD is: against the truth on a linear encoder, and against ART's on a checkpoint.
 
-python -m benchmarks.attacks CHECKPOINT [--data-root DIR] [--episodes 10]
+python -m benchmarks.attacks CHECKPOINT [--data-root DIR] [--episodes 8]
 """
 
 import argparse
@@ -116,7 +116,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("checkpoint", type=Path)
     parser.add_argument("--data-root", type=Path)
-    parser.add_argument("--episodes", type=int, default=10)
+    parser.add_argument("--episodes", type=int, default=8)
     options = parser.parse_args()
     keep_large_blocks()
     for rule in ("mean", "median", "vote"):
