@@ -40,6 +40,8 @@ def draw_loss(margins: Tensor) -> Tensor:
 
 
 RULE_LOSSES: dict[str, RuleLoss] = {"mean": mean_loss, "median": median_loss, "vote": vote_loss}
+# Shares of a vote among many are too noisy to rank close rivals by.
+RANKING_LOSSES = RULE_LOSSES | {"vote": median_loss}
 
 
 def _softness(margins: Tensor) -> Tensor:

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from fewshot_cert.errors import InputError
-from fewshot_cert.evaluation.attack_losses import RULE_LOSSES, draw_loss
+from fewshot_cert.evaluation.attack_losses import RANKING_LOSSES, RULE_LOSSES, draw_loss
 from fewshot_cert.evaluation.pgd import diameter, gradient, l2_pgd, moved
 from fewshot_cert.smoothing.classifier import Images, SmoothedClassifier
 from fewshot_cert.smoothing.images import checked_images, unit_pixels
@@ -60,9 +60,10 @@ class Attacker:
         self._image = self._image.to(encoder.device)
         if isinstance(classifier, SmoothedClassifier):
             self._rule_loss = RULE_LOSSES[classifier.rule]
+            self._ranking_loss = RANKING_LOSSES[classifier.rule]
             classifier = RandomizedClassifier(classifier)
         else:
-            self._rule_loss = draw_loss
+            self._rule_loss = self._ranking_loss = draw_loss
         # Logits are read as they are: scaled to unit length, (z, −z) would have no gradient.
         self._embed = partial(encoder.differentiable, unit_length=not classifier.reads_logits)
         head = classifier.head_for(self._image[0])
@@ -98,7 +99,8 @@ class Attacker:
         # The first step reaches the sphere. Shorter ones then average the gradients' noise away.
         steps = [2 * radius / (step + 1) for step in range(effort.steps + effort.final_steps)]
         early, late = steps[: effort.steps], steps[effort.steps :]
-        closest = self._rival_losses(image, self._mirrored(effort.draws)).argsort(descending=True)[0]
+        leads = self._ranking_loss(self._margins(image, self._mirrored(effort.draws)))
+        closest = leads.argsort(descending=True)[0]
         runs = [
             l2_pgd(partial(self._loss, rival=rival), image, radius, early)
             for rival in closest[: effort.rivals].tolist()
@@ -117,20 +119,20 @@ class Attacker:
     def _best(self, runs: list[Tensor]) -> tuple[Tensor, int]:
         """The image and rival with the highest loss, all on the same noise."""
         noise = self._mirrored(_CHOOSING_FACTOR * self._effort.draws)
-        losses = torch.cat([self._rival_losses(run, noise) for run in runs])
+        losses = torch.cat([self._ranking_loss(self._margins(run, noise)) for run in runs])
         run, rival = divmod(int(losses.argmax()), losses.shape[1])
         return runs[run], rival
 
     def _loss(self, image: Tensor, rival: int | None = None) -> Tensor:
         """Against one rival, or whichever is furthest ahead, on fresh noise."""
-        losses = self._rival_losses(image, self._noise(self._effort.draws))
+        losses = self._rule_loss(self._margins(image, self._noise(self._effort.draws)))
         return losses.amax(dim=1) if rival is None else losses[:, rival]
 
-    def _rival_losses(self, image: Tensor, noise: Tensor) -> Tensor:
+    def _margins(self, image: Tensor, noise: Tensor) -> Tensor:
         encoder = self._sampler.encoder
         batches = (image + self._sampler.sigma * noise).split(encoder.batch_size(image.shape[1:]))
         embeddings = torch.cat([self._embed(batch) for batch in batches]).cpu().double()
-        return self._rule_loss((embeddings @ self._normals.T + self._offsets)[None])
+        return (embeddings @ self._normals.T + self._offsets)[None]
 
     def _mirrored(self, pairs: int) -> Tensor:
         """ε and −ε cancel to first order, so that rivals which are almost level rank rightly."""

@@ -89,6 +89,7 @@ def audit_rows(
             if searched:
                 search.outward(radius, max(2 * radius, classifier.sigma), options.bisections)
             change = search.nearest
+        broken = change is not None and change.distance <= radius
         row = query.identity | {
             "rule": certificate.rule,
             "bound": certificate.bound,
@@ -101,11 +102,11 @@ def audit_rows(
             "searched": bool(searched) and label is not None,
             "attack_radius": change.distance if change else None,
             "attack_label": change.label if change else None,
-            "broken": change is not None and change.distance <= radius,
+            "broken": broken,
         }
-        if change and pictures_left[row["broken"]]:
+        if change and pictures_left[broken]:
             row["pictures"] = _pictures(query, change, classifier.sigma)
-            pictures_left[row["broken"]] -= 1
+            pictures_left[broken] -= 1
         yield row
 
 
