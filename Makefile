@@ -5,7 +5,7 @@ BIN := .venv/bin
 INSTALL := $(BIN)/python -m pip install --quiet --constraint constraints.txt --editable
 L2L := .venv-learn2learn
 
-.PHONY: install run test test-processes test-install lint benchmark learn2learn test-learn2learn
+.PHONY: install run test test-slow test-install lint benchmark learn2learn test-learn2learn
 
 install: .venv/.installed
 
@@ -22,8 +22,8 @@ test: install
 	OMP_NUM_THREADS=1 $(BIN)/python -m pytest --numprocesses 2 --dist loadfile $(ARGS)
 
 # The Slurm tests among these run only under .ci/with-slurm.
-test-processes: install
-	$(BIN)/python -m pytest -m processes $(ARGS)
+test-slow: install
+	$(BIN)/python -m pytest -m slow $(ARGS)
 
 # Installs the last commit afresh, from a wheel and from a git URL, which takes minutes.
 test-install:

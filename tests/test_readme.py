@@ -47,7 +47,7 @@ def reader_s_folder(tmp_path, monkeypatch):
     return tmp_path
 
 
-@pytest.mark.processes
+@pytest.mark.slow
 def test_the_commands_and_then_the_python_example(reader_s_folder, capsys):
     given = list(commands())
     for command, arguments in given:

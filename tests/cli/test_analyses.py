@@ -114,7 +114,7 @@ def test_a_failed_audit_fails_its_sweep_and_fails_again_once_finished(checkpoint
         certify(checkpoint, tmp_path / "0", *quick("audit"), *INFLATED)
 
 
-@pytest.mark.processes
+@pytest.mark.slow
 def test_two_ranks_find_what_one_does_and_a_failed_audit_fails_both(checkpoint, finished, tmp_path):
     arguments = (f"checkpoint={checkpoint}", *SMALL, *quick(*ALL), *INFLATED, *TWO_RANKS)
     assert "error: The audit FAILED" in finish(start("certify", tmp_path, *arguments), status=1)

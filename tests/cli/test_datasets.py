@@ -34,7 +34,7 @@ def test_a_split_that_tests_on_training_classes_is_refused(tmp_path):
         run("certify", f"checkpoint={tmp_path}/a/best.ckpt", *other_split)
 
 
-@pytest.mark.processes
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("name", "classes"),
     [

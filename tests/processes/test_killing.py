@@ -7,7 +7,7 @@ import torch
 from tests.commands import summary
 from tests.jobs import TRAINING, TWO_RANKS, finish, start, wait_for
 
-pytestmark = pytest.mark.processes
+pytestmark = pytest.mark.slow
 
 # What appears at the start, in and after writing a checkpoint, while certifying, and at the end.
 MOMENTS = ("run.json", ".*.best.ckpt", "last.ckpt", ".progress/" + 16 * "[0-9a-f]", "summary.json")

@@ -10,7 +10,7 @@ from lightning.fabric.plugins.environments.lightning import find_free_network_po
 from tests.commands import ROOT, SMALL_BUDGET, run, summary, table
 from tests.jobs import TRAINING, TWO_RANKS, assert_same_certificates, finish, start
 
-pytestmark = pytest.mark.processes
+pytestmark = pytest.mark.slow
 
 
 @pytest.fixture(scope="module")

@@ -9,7 +9,7 @@ from tests.commands import summary, table
 from tests.jobs import TRAINING, TWO_RANKS, assert_same_certificates, finish, start, wait_for
 
 pytestmark = [
-    pytest.mark.processes,
+    pytest.mark.slow,
     pytest.mark.skipif("FEWSHOT_CERT_TEST_SLURM" not in os.environ, reason="needs .ci/with-slurm"),
 ]
 

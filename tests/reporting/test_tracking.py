@@ -111,7 +111,7 @@ def stranger(tmp_path):
     return kept | {"HOME": str(tmp_path), "WANDB_BASE_URL": "http://127.0.0.1:9"}
 
 
-@pytest.mark.processes
+@pytest.mark.slow
 def test_without_a_login_it_goes_offline_in_one_line(checkpoint, tmp_path, stranger):
     budget = [setting for setting in SMALL_BUDGET if setting != "logger=csv"]
     command = [sys.executable, ROOT / "certify.py", f"checkpoint={checkpoint}", *budget]
@@ -124,7 +124,7 @@ def test_without_a_login_it_goes_offline_in_one_line(checkpoint, tmp_path, stran
     assert history(tmp_path / "run")
 
 
-@pytest.mark.processes
+@pytest.mark.slow
 def test_the_dashboard_command_needs_a_login(tmp_path, stranger):
     code = "from fewshot_cert.cli.dashboard import main; main()"
     command = [sys.executable, "-c", code, "someone"]
