@@ -36,9 +36,9 @@ def sweep(timed: Timer) -> str:
 
 
 def pool(timed: Timer) -> str:
-    """The baseline draws as many samples, of as many images, and asks one question of each."""
-    once = timed("episodes=100", "n=1000", "max_samples=1000", "certifier=median")
-    many = timed("experiment=pool", "n=1000")
+    """The baseline draws as many samples, of about as many images, and asks one question of each."""
+    once = timed("episodes=100", "max_samples=${n}", "certifier=median")
+    many = timed("experiment=pool")
     return (
         f"10,000 episodes take {many:.0f} s, and sampling 500 images {once:.0f} s: "
         f"{many / once:.2f}× (target: at most 2×)"
