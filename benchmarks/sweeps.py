@@ -36,7 +36,7 @@ def sweep(timed: Timer) -> str:
 
 
 def pool(timed: Timer) -> str:
-    """The baseline draws as many samples, of about as many images, and asks one question of each."""
+    """The baseline draws as many samples, of about as many images, with one question each."""
     once = timed("episodes=100", "max_samples=${n}", "certifier=median")
     many = timed("experiment=pool")
     return (
