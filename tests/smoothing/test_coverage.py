@@ -47,3 +47,10 @@ def test_the_truth_matches_what_is_known_by_hand():
         assert truth(CASES["step"], rule) == (0, pytest.approx(0.8 * SIGMA))
         assert truth(CASES["tie"], rule) == (None, 0)
     assert truth(CASES["unequal lengths"], "mean") == (0, pytest.approx(0.38532 * SIGMA, 1e-4))
+
+
+@pytest.mark.parametrize("name", ["step", "tie"])
+def test_a_single_read_is_wrong_no_more_often_than_alpha(name):
+    trials, alpha = 300, 0.1
+    tallies = run_trials(CASES[name], trials=trials, alpha=alpha, n=100, max_samples=100)
+    assert tallies["median", "n"].wrong <= binom.isf(1e-3, trials, alpha)
