@@ -90,10 +90,7 @@ def audit_rows(
                 search.outward(radius, max(2 * radius, classifier.sigma), options.bisections)
             change = search.nearest
         broken = change is not None and change.distance <= radius
-        row = query.identity | {
-            "rule": certificate.rule,
-            "bound": certificate.bound,
-            "alpha": certificate.alpha,
+        row = query.tested(certificate) | {
             # Certificates that were made elsewhere may share an image's draws, and fail together.
             "draws": fingerprint([query.image if query.certificate else query.seed]),
             "prediction": label,

@@ -30,7 +30,7 @@ class Enrolled:
 
     def digest(self, episodes: Episodes) -> str:
         """Of the encoder's weights and of what its code does with them, and of σ."""
-        witness = self.sampler.witness(episodes.split.pixels(np.zeros(1, np.int64)).shape[1:])
+        witness = self.sampler.witness(episodes.split.store.pixels.shape[1:])
         return fingerprint([self.sampler.encoder.fingerprint, witness, self.sampler.sigma])
 
 

@@ -86,10 +86,7 @@ def attack_rows(
                 outcomes[name] = _on_smoothed(
                     classifier, query, name, radii, options, certificate.alpha
                 )
-        yield query.identity | {
-            "rule": certificate.rule,
-            "bound": certificate.bound,
-            "alpha": certificate.alpha,
+        yield query.tested(certificate) | {
             "prediction": certificate.label,
             "radius": certificate.radius,
             "plain_prediction": plain,

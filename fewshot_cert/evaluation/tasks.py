@@ -30,6 +30,14 @@ class Query:
     certificate: Certificate | None
     identity: Json  # how its row starts
 
+    def tested(self, certificate: Certificate) -> Json:
+        """How its row starts in an analysis of this certificate."""
+        return self.identity | {
+            "rule": certificate.rule,
+            "bound": certificate.bound,
+            "alpha": certificate.alpha,
+        }
+
 
 @dataclass(frozen=True, eq=False)
 class Task(Generic[Classifier]):

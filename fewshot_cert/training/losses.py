@@ -15,7 +15,7 @@ _UNSEEN_SPREAD = 0.12
 def consistency(logits: Tensor) -> Tensor:
     """KL from the copies' mean prediction to each copy's (Jeong and Shin 2020)."""
     each = logits.log_softmax(dim=2)
-    mean = each.logsumexp(dim=0) - math.log(len(logits))
+    mean = _mean_prediction(each)
     return (mean.exp() * (mean - each)).sum(dim=2).mean()
 
 
@@ -40,5 +40,8 @@ def estimated_radii(logits: Tensor, weights: Tensor, targets: Tensor) -> Tensor:
 
 def smoothed_cross_entropy(logits: Tensor, targets: Tensor) -> Tensor:
     """Of the copies' mean prediction: what SmoothAdv's attack raises (Salman et al. 2019)."""
-    mean = logits.log_softmax(dim=2).logsumexp(dim=0) - math.log(len(logits))
-    return functional.nll_loss(mean, targets)
+    return functional.nll_loss(_mean_prediction(logits.log_softmax(dim=2)), targets)
+
+
+def _mean_prediction(log_probabilities: Tensor) -> Tensor:
+    return log_probabilities.logsumexp(dim=0) - math.log(len(log_probabilities))
