@@ -24,11 +24,12 @@ temperature: ${oc.select:dataset.temperature,1.0} # multiplies the logits
 # More ways to train for the certificate. experiment=robust sets them.
 recipe:
   pretrain_epochs: 0 # first epochs, as a classifier over all training classes
+  pretrain_scale: 10.0 # of that classifier's cosines
   ways: null # of the training episodes; null: `ways`
   crop: 0.0 # the largest random shift, as a share of the side
   flip: false
   copies: 1 # of each query, each with noise of its own
-  consistency: 0.0 # weight of the disagreement among the copies
+  consistency: 0.0 # weight of the disagreement among the copies' predictions
   hinge: 0.0 # weight of the shortfall of the radius that the copies suggest
   adversarial_radius: 0.0 # of an attack on the queries, before each step
   adversarial_steps: 1

@@ -2,6 +2,7 @@ import os
 import socket
 
 import pytest
+import torch
 from hypothesis import settings
 
 settings.register_profile("quick", max_examples=25, derandomize=True, deadline=None, database=None)
@@ -47,6 +48,14 @@ def checkpoint(tmp_path_factory, _private_cache):
     folder = tmp_path_factory.mktemp("checkpoint")
     run("train", *SMALL_BUDGET, *SHORT_TRAINING, "image_size=16", f"output_dir={folder}")
     return folder / "best.ckpt"
+
+
+@pytest.fixture
+def two_threads():
+    before = torch.get_num_threads()
+    torch.set_num_threads(2)
+    yield
+    torch.set_num_threads(before)
 
 
 @pytest.fixture

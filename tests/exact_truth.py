@@ -15,10 +15,11 @@ from torch import nn
 from torch.nn import functional
 
 from fewshot_cert.smoothing import heads
-from fewshot_cert.smoothing.adaptive import Question, answer
+from fewshot_cert.smoothing.adaptive import Question
 from fewshot_cert.smoothing.certifiers import CERTIFIERS
 from fewshot_cert.smoothing.goal import Goal
 from fewshot_cert.smoothing.margins import LinearHead
+from fewshot_cert.smoothing.rounds import answer
 from fewshot_cert.smoothing.sampler import Sampler
 
 SIGMA = 0.25

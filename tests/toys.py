@@ -2,8 +2,11 @@
 
 import torch
 from torch import nn
+from torch.nn import functional
+from torch.optim.swa_utils import update_bn
 
 from fewshot_cert import Certificate, SmoothedClassifier
+from fewshot_cert.encoders.conv4 import Conv4
 from fewshot_cert.evaluation.protocol import Record
 
 SIGMA = 0.1
@@ -31,6 +34,17 @@ def enrolled(encoder=None, **options):
     classifier = SmoothedClassifier(encoder or centred(), SIGMA, **options)
     classifier.enroll(corners(), ["a", "b", "c"])
     return classifier
+
+
+def random_classifier(wrap=lambda encoder: encoder, **options):
+    """An untrained Conv-4 with three smooth 16×16 patterns enrolled, and those patterns."""
+    torch.manual_seed(0)
+    images = functional.interpolate(torch.rand(3, 3, 4, 4), 16, mode="bilinear")
+    encoder = Conv4(channels=3, image_size=16)
+    update_bn([images.repeat(8, 1, 1, 1) + SIGMA * torch.randn(24, 3, 16, 16)], encoder)
+    classifier = SmoothedClassifier(wrap(encoder), SIGMA, **options)
+    classifier.enroll(images, range(3))
+    return classifier, images
 
 
 def between(share):

@@ -1,21 +1,24 @@
 # @package _global_
 # Training for the certificate.
-encoder:
-  width: 128
+defaults:
+  - override /encoder: resnet6
+
+train_episodes: 1000
 train_queries: 5
 noise_probability: 0.75
 learning_rate: 0.004
 temperature: ${oc.select:dataset.temperature,3.0}
 recipe:
-  pretrain_epochs: 3
+  pretrain_epochs: 8
+  pretrain_scale: 6.0
   ways: 10
   crop: 0.1
   flip: ${oc.select:dataset.flip,true}
   copies: 2
-  consistency: 3.0
+  consistency: 5.0
   hinge: 1.0
   muon: true
   weight_decay: 0.05
   averaging: 0.99
 trainer:
-  max_epochs: 5
+  max_epochs: 10

@@ -10,6 +10,7 @@ from torch import nn
 
 from fewshot_cert import __version__
 from fewshot_cert.cli.analysis_run import announce_analyses
+from fewshot_cert.cli.arithmetic import as_certified
 from fewshot_cert.cli.datasets import configured_dataset
 from fewshot_cert.cli.run import Run
 from fewshot_cert.cli.settings import RunSettings
@@ -17,6 +18,7 @@ from fewshot_cert.data.episodes import Episodes
 from fewshot_cert.data.learn2learn import TasksetEpisodes
 from fewshot_cert.data.pool import PooledEpisodes
 from fewshot_cert.data.splits import Dataset, Split
+from fewshot_cert.encoders.checkpoint import precision_of
 from fewshot_cert.encoders.fingerprint import fingerprint
 from fewshot_cert.errors import InputError
 from fewshot_cert.evaluation.analyses import Analysis, analyse_episodes
@@ -59,7 +61,9 @@ class BenchmarkRun:
         """Certify, write the run's files and print the table. `facts` join the summary."""
         run.tracker.start()
         start = time.perf_counter()
-        work = (encoder.to(run.ranks.device), self._episodes, self._protocol)
+        encoder = as_certified(encoder, self._settings, run.ranks.device)
+        facts["precision"] = precision_of(encoder)
+        work = (encoder, self._episodes, self._protocol)
         shown = self._settings.trainer.get("enable_progress_bar") is not False
         sharing = Sharing(run.ranks, run.journal, self._possible(companions))
         records = certify_episodes(*work, progress=shown, sharing=sharing)

@@ -14,7 +14,7 @@ from fewshot_cert.atomic import write_bytes
 from fewshot_cert.cli.encoders import configured_encoder
 from fewshot_cert.cli.job import is_incidental
 from fewshot_cert.cli.run import Run
-from fewshot_cert.cli.settings import BudgetSettings, TrainSettings
+from fewshot_cert.cli.settings import ArithmeticSettings, BudgetSettings, TrainSettings
 from fewshot_cert.cli.trainer import build_trainer
 from fewshot_cert.encoders.architectures import describe
 from fewshot_cert.errors import InputError
@@ -27,7 +27,7 @@ from fewshot_cert.training.maml import MamlModule
 from fewshot_cert.training.module import FewShotModule
 from fewshot_cert.training.recipe import Recipe
 
-_AFTER_TRAINING = {*BudgetSettings.model_fields, "pool", "split"}
+_AFTER_TRAINING = {*BudgetSettings.model_fields, *ArithmeticSettings.model_fields, "pool", "split"}
 
 
 def for_training(settings: Mapping[str, Any]) -> dict[str, Any]:

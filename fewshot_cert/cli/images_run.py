@@ -1,6 +1,7 @@
 """One run that certifies a user's own images. It caches nothing and uploads nothing."""
 
 import sys
+from dataclasses import replace
 from itertools import islice
 from pathlib import Path
 from typing import Any
@@ -10,6 +11,7 @@ import torch
 from numpy.typing import NDArray
 
 from fewshot_cert.atomic import visible_files
+from fewshot_cert.cli.arithmetic import as_certified
 from fewshot_cert.cli.checkpoints import encoder_at
 from fewshot_cert.cli.images_settings import ImagesSettings
 from fewshot_cert.cli.inheritance import Trained
@@ -17,7 +19,7 @@ from fewshot_cert.cli.provenance import provenance
 from fewshot_cert.cli.run_folder import RunFolder
 from fewshot_cert.data.image_reader import read_image
 from fewshot_cert.data.photos import image_files, support_files
-from fewshot_cert.encoders.checkpoint import Checkpoint
+from fewshot_cert.encoders.checkpoint import Checkpoint, precision_of
 from fewshot_cert.errors import InputError
 from fewshot_cert.progress import progress_bar
 from fewshot_cert.reporting.answers import Answers, Photo, thumbnail
@@ -56,13 +58,15 @@ class _ImagesRun:
         self._files = image_files(Path(settings.images).expanduser())
         self._remarks = _remarks(settings, checkpoint)
         self._device = _device(settings.trainer)
-        checkpoint.encoder.to(self._device)
         support: dict[str, list[Photo]] = {}
         if settings.support is None:
             self._classifier = self._saved(checkpoint)
         else:
+            sized = encoder_at(
+                checkpoint, channels=settings.channels, image_size=settings.image_size
+            )
             self._classifier = SmoothedClassifier(
-                encoder_at(checkpoint, channels=settings.channels, image_size=settings.image_size),
+                as_certified(sized, settings, self._device),
                 settings.sigma,
                 head=settings.head,
                 bound=settings.bound,
@@ -105,8 +109,15 @@ class _ImagesRun:
         settings = self._settings
         if checkpoint.classifier is None:
             raise InputError("`support` is required: add support=…, with a folder for each class")
+        enrolled_in = precision_of(checkpoint.encoder)
+        encoder = as_certified(checkpoint.encoder, settings, self._device)
+        if precision_of(encoder) != enrolled_in:
+            raise InputError(
+                f"this classifier was enrolled in {enrolled_in}: for another `precision`, add "
+                "support=…"
+            )
         classifier = SmoothedClassifier.from_checkpoint(
-            checkpoint,
+            replace(checkpoint, encoder=encoder),
             settings.checkpoint,
             settings.sigma,
             bound=settings.bound,

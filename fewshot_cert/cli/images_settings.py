@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from typing import Any, Self
 
 from fewshot_cert.cli.settings import (
+    ArithmeticSettings,
     CertificateSettings,
     CertifySettings,
     Channels,
@@ -23,7 +24,7 @@ from fewshot_cert.smoothing.heads import head_named
 _UNSET_BY_DEFAULT = ("dataset", "method", "ways", "shots", "sampler", "pool", *ANALYSES)
 
 
-class ImagesSettings(CertificateSettings):
+class ImagesSettings(CertificateSettings, ArithmeticSettings):
     checkpoint: PathText | None
     encoder: EncoderSettings | None = None
     support: Place | None

@@ -12,6 +12,7 @@ from fewshot_cert.data.learn2learn import import_learn2learn
 from fewshot_cert.data.locations import default_data_root
 from fewshot_cert.encoders.architectures import OWN
 from fewshot_cert.encoders.huggingface import HuggingFace
+from fewshot_cert.encoders.precision import Precision
 from fewshot_cert.errors import InputError
 from fewshot_cert.evaluation.protocol import Protocol
 from fewshot_cert.smoothing.certifiers import certifier_for
@@ -161,7 +162,12 @@ class ValidationSettings(BudgetSettings):
     monitor: str | None
 
 
-class RunSettings(BudgetSettings):
+class ArithmeticSettings(_Settings):
+    precision: Precision | None
+    compile: bool
+
+
+class RunSettings(BudgetSettings, ArithmeticSettings):
     """What both commands have."""
 
     dataset: DatasetSettings
@@ -212,6 +218,8 @@ class RunSettings(BudgetSettings):
         if self.head != "prototype":
             raise InputError(f"MAML fits its own last layer, so `head={self.head}` can't apply")
         if self.method.adapt == "all":
+            if self.precision not in (None, "float32"):
+                raise InputError("MAML adapts the encoder in float32: leave out `precision`")
             return replace(protocol, adaptation=self.maml.whole_network)
         return replace(protocol, head=self.maml.last_layer)
 
@@ -226,6 +234,7 @@ class RunSettings(BudgetSettings):
 class RecipeSettings(_Settings):
     ways: Annotated[Count, Field(ge=2)] | None
     pretrain_epochs: Annotated[int, Field(ge=0)]
+    pretrain_scale: Positive
     averaging: Annotated[float, Field(ge=0, lt=1)]
     muon: bool
     weight_decay: NotNegative

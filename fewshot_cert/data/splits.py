@@ -25,14 +25,19 @@ class Split:
     name: str
     store: Store
     classes: dict[str, ImageIds]
+    held: Tensor | None = None  # the store's pixels, on a device
 
     def pixels(self, ids: ImageIds) -> Tensor:
         """The uint8 images, of shape (*ids.shape, C, H, W)."""
         turns, rows = np.divmod(ids, len(self.store.names))
-        images = np.take(self.store.pixels, rows, axis=0)
+        if self.held is None:
+            images = torch.from_numpy(np.take(self.store.pixels, rows, axis=0))
+        else:
+            images = self.held[torch.from_numpy(rows)]
         for count in set(turns.flat) - {0}:
-            images[turns == count] = np.rot90(images[turns == count], count, axes=(-2, -1))
-        return torch.from_numpy(images)
+            turned = torch.from_numpy(turns == count)
+            images[turned] = images[turned].rot90(int(count), dims=(-2, -1))
+        return images
 
     def image_name(self, image_id: int) -> str:
         return self.store.names[image_id % len(self.store.names)]

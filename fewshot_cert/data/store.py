@@ -11,8 +11,10 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+import torch
 from filelock import FileLock
 from numpy.typing import NDArray
+from torch import Tensor
 
 from fewshot_cert.atomic import replacing
 from fewshot_cert.data.image_reader import read_image
@@ -23,6 +25,8 @@ from fewshot_cert.errors import InputError
 from fewshot_cert.progress import progress_bar
 
 _FORMAT = 2  # raise it when the layout or the image reader changes
+_DEVICE_SHARE = 0.25  # of its free memory; the rest is for training
+_COPIED_AT_ONCE = 2**26  # bytes
 
 
 @dataclass(frozen=True)
@@ -32,6 +36,16 @@ class Store:
     rows: dict[str, list[int]]  # of each class; only the pixels decide either order
     declared_splits: dict[str, str]  # of each class that the copy itself assigns
     digest: str  # of the pixels of each class
+
+    def held_on(self, device: torch.device, *, free_bytes: int) -> Tensor | None:
+        """A copy of the pixels on the device, if it fits there."""
+        if self.pixels.nbytes > _DEVICE_SHARE * free_bytes:
+            return None
+        held = torch.empty(self.pixels.shape, dtype=torch.uint8, device=device)
+        step = max(1, _COPIED_AT_ONCE // self.pixels[0].nbytes)
+        for start in range(0, len(held), step):
+            held[start : start + step] = torch.tensor(self.pixels[start : start + step])
+        return held
 
 
 def open_store(source: Source, *, image_size: int, channels: int) -> Store:

@@ -11,6 +11,7 @@ from fewshot_cert.encoders.compiled import eager
 from fewshot_cert.encoders.conv4 import Conv4
 from fewshot_cert.encoders.fingerprint import encoder_fingerprint
 from fewshot_cert.encoders.huggingface import HuggingFace
+from fewshot_cert.encoders.resnet6 import ResNet6
 from fewshot_cert.encoders.resnet12 import ResNet12
 from fewshot_cert.encoders.tracing import has_hooks
 from fewshot_cert.encoders.validation import first_problem
@@ -18,7 +19,7 @@ from fewshot_cert.encoders.weights import fill
 from fewshot_cert.errors import InputError
 
 ARCHITECTURES: dict[str, type[Backbone]] = {
-    kind.name: kind for kind in (Conv4, ResNet12, HuggingFace)
+    kind.name: kind for kind in (Conv4, ResNet6, ResNet12, HuggingFace)
 }
 OWN = "own"  # the name of every other architecture: only its user can build it
 

@@ -1,15 +1,19 @@
 """A user's encoder, frozen and checked, in the fastest form that computes the same function."""
 
 import math
-from collections.abc import Iterable
-from contextlib import suppress
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from itertools import accumulate
 
 import torch
 from torch import Tensor, nn
-from torch.nn import functional
 
+from fewshot_cert.encoders import batching
+from fewshot_cert.encoders.batching import Piece, images_within, packed
+from fewshot_cert.encoders.compiled import is_compiled
+from fewshot_cert.encoders.forms import Form, fastest_form, unit_length
 from fewshot_cert.encoders.frozen import FrozenModule
+from fewshot_cert.encoders.lanes import in_lanes, lane_count
 from fewshot_cert.encoders.probe import (
     DEPENDS_ON_BATCH,
     agree,
@@ -18,35 +22,19 @@ from fewshot_cert.encoders.probe import (
     rounding_tolerance,
 )
 from fewshot_cert.encoders.resized import Resize
-from fewshot_cert.encoders.rewrite import rewritten
 from fewshot_cert.errors import InputError
 
-# Pixels a batch. On a CPU, 64 float32 maps of this many stay under 32 MiB, above which glibc takes
-# fresh pages for every tensor. A GPU needs to be filled.
-_BATCH_PIXELS = {"cpu": 120_000, "accelerator": 2**22}
-_LARGEST_BATCH = 1024
+_BATCHES_A_ROUND = 16  # for each lane: then waiting for the last one costs little
 
 
-@dataclass(frozen=True)
-class _Form:
-    """One way to run the encoder."""
+@dataclass
+class _Route:
+    """How images of one shape are run."""
 
-    module: nn.Module
-    dtype: torch.dtype
-    layout: torch.memory_format = torch.contiguous_format
-
-    def __call__(self, images: Tensor) -> Tensor:
-        # A copy, since an encoder may work on its input in place.
-        output = self.module(images.to(self.dtype, memory_format=self.layout, copy=True))
-        if not isinstance(output, Tensor) or output.ndim < 2 or len(output) != len(images):
-            got = tuple(output.shape) if isinstance(output, Tensor) else type(output).__name__
-            raise InputError(
-                f"the encoder must return one vector an image, but for {len(images)} it gave {got}"
-            )
-        return output.flatten(1)
-
-    def unit_embeddings(self, images: Tensor) -> Tensor:
-        return _unit_length(self(images))
+    form: Form
+    batch_size: int
+    piece_size: int  # smaller, where each lane takes a piece
+    compiled: Form | None = None  # for full batches
 
 
 class InferenceEncoder:
@@ -61,11 +49,13 @@ class InferenceEncoder:
         self.device, self.fingerprint = self._frozen.device, self._frozen.fingerprint
         self.input_shape: tuple[int, ...] | None = getattr(encoder, "input_shape", None)
         self.dtype = self._frozen.dtype
+        self._accelerated = batching.is_accelerator(self.device)
+        self._compiles = self._accelerated and is_compiled(encoder)
         resizes = (part for part in encoder.modules() if isinstance(part, Resize))
         self._inner_pixels = max((math.prod(resize.size) for resize in resizes), default=1)
-        self._plain = _Form(self._frozen.module, self._frozen.dtype)
+        self._plain = Form(self._frozen.module, self._frozen.dtype)
         self._tolerance = rounding_tolerance(self._frozen.dtype)
-        self._forms: dict[torch.Size, _Form] = {}
+        self._routes: dict[torch.Size, _Route] = {}
         self._batch_size = batch_size
 
     @property
@@ -77,76 +67,93 @@ class InferenceEncoder:
     def prepare(self, image: Tensor, sigma: float) -> None:
         """Check the encoder and pick its form, once for each image shape."""
         self._frozen.require_unchanged()
-        if image.shape in self._forms:
+        if image.shape in self._routes:
             return
         probes = probe_images(image.to(self.device), sigma)
         with self._frozen.evaluating():
             try:
-                expected = self._plain.unit_embeddings(probes)
+                self._plain(probes)
             except (RuntimeError, IndexError) as error:
                 raise InputError(
                     f"the encoder can't take images of shape {tuple(image.shape)} (channels, "
                     f"height, width): {error}"
                 ) from error
             require_independence(self._plain.unit_embeddings, probes, self._tolerance)
-            self._forms[image.shape] = self._fastest_form(probes, expected)
+            # An accelerator's libraries have a Winograd of their own.
+            form = fastest_form(
+                self._frozen.module, self._plain, probes, winograd=not self._accelerated
+            )
+        self._routes[image.shape] = self._route(form, image.shape)
 
     def batch_size(self, shape: torch.Size) -> int:
-        """How many images of this shape go through the encoder at once."""
-        pixels = _BATCH_PIXELS["cpu" if self.device.type == "cpu" else "accelerator"]
-        fitting = 2 ** math.floor(math.log2(pixels / max(math.prod(shape[1:]), self._inner_pixels)))
-        return self._batch_size or int(min(max(fitting, 2), _LARGEST_BATCH))
+        """How many images of a prepared shape the whole device takes at once."""
+        return self._routes[shape].batch_size
 
-    def embed(self, batches: Iterable[Tensor], *, spot_check: bool = False) -> Tensor:
-        """The embeddings of all the batches, whose shape must have been prepared.
+    def piece_size(self, shape: torch.Size) -> int:
+        """The size that suits the pieces of `embed`."""
+        return self._routes[shape].piece_size
 
-        Probes can't stand for every image. So `spot_check` compares the first embedding with
-        what the untouched module gives for that image alone.
+    def round_size(self, shape: torch.Size) -> int:
+        """How many images one call to `embed` needs to keep the device busy."""
+        return _BATCHES_A_ROUND * self.piece_size(shape) * lane_count()
+
+    def embed(self, pieces: Sequence[Piece], shape: torch.Size, *, pack: bool = False) -> Tensor:
+        """The embeddings of all the pieces, whose shape must have been prepared.
+
+        With `pack`, an accelerator runs them together in full batches. The host waits for it only
+        once all are queued.
         """
-        outputs: list[Tensor] = []
+        route = self._routes[shape]
         with self._frozen.evaluating():
-            for batch in batches:
-                run = self._checked if spot_check and not outputs else self._forms[batch.shape[1:]]
-                outputs.append(run(batch.to(self.device)))
-            return _unit_length(torch.cat(outputs))
+            while True:
+                try:
+                    embeddings = unit_length(self._outputs(route, pieces, pack))
+                except torch.OutOfMemoryError:
+                    if route.batch_size == 1:
+                        raise
+                    route.batch_size //= 2
+                    continue
+                if self._passes_spot_checks(pieces, embeddings):
+                    return embeddings
+                if route.form is self._plain and not route.compiled:
+                    raise InputError(DEPENDS_ON_BATCH)
+                route.form, route.compiled = self._plain, None
 
     def differentiable(self, batch: Tensor, *, unit_length: bool) -> Tensor:
         """The outputs for one batch of a prepared shape, with gradients if it asks for them."""
+        form, batch = self._routes[batch.shape[1:]].form, batch.to(self.device)
         with self._frozen.evaluating(gradients=batch.requires_grad):
-            output = self._forms[batch.shape[1:]](batch.to(self.device))
-            return _unit_length(output) if unit_length else output
+            return form.unit_embeddings(batch) if unit_length else form(batch)
 
-    def _checked(self, batch: Tensor) -> Tensor:
-        shape, alone = batch.shape[1:], self._plain.unit_embeddings(batch[:1])
-        for form in (self._forms[shape], self._plain):
-            output = form(batch)
-            if agree(_unit_length(output[:1]), alone, self._tolerance):
-                self._forms[shape] = form
-                return output
-        raise InputError(DEPENDS_ON_BATCH)
+    def _route(self, form: Form, shape: torch.Size) -> _Route:
+        pixels = max(math.prod(shape[1:]), self._inner_pixels)
+        budget = batching.ACCELERATOR_PIXELS if self._accelerated else batching.CPU_PIXELS
+        batch_size = piece_size = images_within(budget, pixels, at_least=2)
+        if self._uses_lanes(form):
+            piece_size = images_within(batching.LANE_PIXELS, pixels, at_least=1)
+        route = _Route(form, self._batch_size or batch_size, self._batch_size or piece_size)
+        if self._compiles:
+            route.compiled = replace(form, module=torch.compile(form.module, dynamic=False))
+        return route
 
-    def _fastest_form(self, probes: Tensor, expected: Tensor) -> _Form:
-        if torch.finfo(self._plain.dtype).bits < 32:  # rounding anew would make another encoder
-            return self._plain
-        for layout in (torch.channels_last, torch.contiguous_format):
-            with suppress(Exception):  # tracing runs the user's code, which can fail in any way
-                module = rewritten(self._plain.module).to(memory_format=layout)  # type: ignore[call-overload]
-                form = _Form(module, self._plain.dtype, layout)
-                # Two batch sizes, in case tracing took one of them for a constant.
-                if all(
-                    agree(form.unit_embeddings(probes[:count]), expected[:count], self._tolerance)
-                    for count in (len(probes), 1)
-                ):
-                    return form
-        return self._plain
+    def _uses_lanes(self, form: Form) -> bool:
+        return form.is_graph and not self._accelerated
 
+    def _outputs(self, route: _Route, pieces: Sequence[Piece], pack: bool) -> Tensor:
+        if self._uses_lanes(route.form):
+            return torch.cat(in_lanes(torch.no_grad()(lambda p: route.form(p.make())), pieces))
+        parts = (piece.make().to(self.device) for piece in pieces)
+        if pack and self._accelerated:
+            outputs = map(route.compiled or route.form, packed(parts, route.batch_size))
+            return torch.cat([*outputs])[: sum(piece.size for piece in pieces)]
+        return torch.cat([route.form(b) for part in parts for b in part.split(route.batch_size)])
 
-def _unit_length(output: Tensor) -> Tensor:
-    if not output.isfinite().all():
-        raise InputError(
-            "the encoder gave a non-finite embedding (NaN or infinity), so nothing can be "
-            "certified: check its weights, and that it accepts noisy pixels outside [0, 1]"
-        )
-    # Apple's GPUs have no float64.
-    output = output.cpu() if output.is_mps else output
-    return functional.normalize(output.double(), dim=1, eps=1e-300)
+    def _passes_spot_checks(self, pieces: Sequence[Piece], embeddings: Tensor) -> bool:
+        """Probes can't stand for every image. So a piece may ask that its first embedding be
+        compared with what the untouched module gives for that image alone."""
+        starts = accumulate((piece.size for piece in pieces), initial=0)
+        checked = {row: p for p, row in zip(pieces, starts, strict=False) if p.spot_check}
+        if not checked:
+            return True
+        alone = [self._plain(piece.make()[:1].to(self.device)) for piece in checked.values()]
+        return agree(embeddings[list(checked)], unit_length(torch.cat(alone)), self._tolerance)

@@ -1,57 +1,99 @@
 """Graph rewrites that make an encoder faster and change nothing but its rounding."""
 
+import copy
+
 import torch
 from torch import fx, nn
 from torch.nn import functional
 from torch.nn.utils.fusion import fuse_conv_bn_eval
 
 from fewshot_cert.encoders.tracing import layer_of, private_input, traced_copy
+from fewshot_cert.encoders.winograd import Winograd, is_plain_3x3
 
 _RELU_CALLS = (torch.relu, torch.relu_, functional.relu, "relu", "relu_")
 _POOL_CALLS = (torch.max_pool2d, functional.max_pool2d)
 
 
-def rewritten(encoder: nn.Module) -> nn.Module:
-    """A copy of an eval-mode encoder with BatchNorm folded and pooling before ReLU.
+def rewritten(encoder: nn.Module, *, exact: bool, winograd: bool) -> nn.Module:
+    """A copy of an eval-mode encoder with pooling before ReLU, and BatchNorm folded.
 
+    With `exact` nothing is rounded anew: BatchNorm is not folded, but waits until after pooling.
     Raises, in any way that tracing can, for a module that can't be rewritten.
     """
     traced = traced_copy(encoder)
     for node in list(traced.graph.nodes):
-        _fold_batch_norm(traced, node)
         _pool_before_relu(traced, node)
+        (_pool_before_batch_norm if exact else _fold_batch_norm)(traced, node)
         if node.op == "call_method" and node.target == "view":
             node.target = "reshape"  # a channels-last tensor has no flat view
     traced.delete_all_unused_submodules()
+    for name, layer in list(traced.named_modules()) if winograd else ():
+        if isinstance(layer, nn.Conv2d) and is_plain_3x3(layer):
+            traced.set_submodule(name, Winograd(layer))
     traced.recompile()
     return traced
 
 
 def _fold_batch_norm(traced: fx.GraphModule, node: fx.Node) -> None:
-    norm, source = layer_of(traced, node), private_input(node)
-    if type(norm) is not nn.BatchNorm2d or norm.running_mean is None or norm.training or not source:
-        return
-    convolution = layer_of(traced, source)
-    if type(convolution) is nn.Conv2d:
-        # A new layer, since the old one may also be called elsewhere.
-        source.target = f"folded_{source.name}"
-        traced.add_submodule(source.target, fuse_conv_bn_eval(convolution, norm))
+    if found := _normalised_convolution(traced, node):
+        source, convolution, norm = found
+        _give_layer(traced, source, fuse_conv_bn_eval(convolution, norm))
         node.replace_all_uses_with(source)
         traced.graph.erase_node(node)
 
 
+@torch.no_grad()
+def _pool_before_batch_norm(traced: fx.GraphModule, node: fx.Node) -> None:
+    """Pooling commutes with a rising map, and changes of sign make each channel's map rise."""
+    after = private_input(node) if _pools(traced, node) else None
+    if not after or not (found := _normalised_convolution(traced, after)):
+        return
+    source, convolution, norm = found[0], copy.deepcopy(found[1]), copy.deepcopy(found[2])
+    if norm.affine:
+        falling = norm.weight < 0
+        for values in (convolution.weight, convolution.bias, norm.running_mean, norm.weight):
+            if values is not None:
+                values[falling] *= -1
+    _give_layer(traced, source, convolution)
+    _give_layer(traced, after, norm)
+    _swap(source, after, node)
+
+
 def _pool_before_relu(traced: fx.GraphModule, node: fx.Node) -> None:
-    pool, relu = layer_of(traced, node), private_input(node)
-    if pool is None:
-        pools = node.op == "call_function" and node.target in _POOL_CALLS
-    else:
-        pools = type(pool) is nn.MaxPool2d and not pool.return_indices
-    if not pools or not relu:
+    if not _pools(traced, node) or not (relu := private_input(node)):
         return
     is_call = relu.op in ("call_function", "call_method") and relu.target in _RELU_CALLS
     source = private_input(relu)
     if source and (is_call or type(layer_of(traced, relu)) is nn.ReLU):
-        node.replace_all_uses_with(relu)
-        node.update_arg(0, source)
-        node.append(relu)
-        relu.update_arg(0, node)
+        _swap(source, relu, node)
+
+
+def _pools(traced: fx.GraphModule, node: fx.Node) -> bool:
+    if (pool := layer_of(traced, node)) is None:
+        return node.op == "call_function" and node.target in _POOL_CALLS
+    return type(pool) is nn.MaxPool2d and not pool.return_indices
+
+
+def _normalised_convolution(
+    traced: fx.GraphModule, node: fx.Node
+) -> tuple[fx.Node, nn.Conv2d, nn.BatchNorm2d] | None:
+    """If the node is a BatchNorm of a convolution: the latter's node, and the two layers."""
+    norm, source = layer_of(traced, node), private_input(node)
+    if type(norm) is not nn.BatchNorm2d or norm.running_mean is None or norm.training or not source:
+        return None
+    convolution = layer_of(traced, source)
+    return (source, convolution, norm) if type(convolution) is nn.Conv2d else None
+
+
+def _give_layer(traced: fx.GraphModule, node: fx.Node, layer: nn.Module) -> None:
+    """Under a new name, since the old layer may also be called elsewhere."""
+    node.target = f"rewritten_{node.name}"
+    traced.add_submodule(node.target, layer)
+
+
+def _swap(source: fx.Node, first: fx.Node, second: fx.Node) -> None:
+    """Turn source → first → second into source → second → first."""
+    second.replace_all_uses_with(first)
+    second.update_arg(0, source)
+    second.append(first)
+    first.update_arg(0, second)

@@ -1,13 +1,14 @@
 """Certifying the queries of a series of episodes, with one pass over each image's draws."""
 
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from dataclasses import dataclass, field
 from functools import cached_property
 from itertools import count, islice
+from typing import NamedTuple
 
 import numpy as np
-from torch import nn
+from torch import Tensor, nn
 
 from fewshot_cert import __version__
 from fewshot_cert.data.episodes import Episodes
@@ -19,7 +20,10 @@ from fewshot_cert.evaluation.protocol import Protocol, Record
 from fewshot_cert.evaluation.questionnaire import Questionnaire
 from fewshot_cert.evaluation.ranks import ALONE, Ranks
 from fewshot_cert.progress import progress_bar
-from fewshot_cert.smoothing.adaptive import Finding, settle
+from fewshot_cert.smoothing.adaptive import Finding
+from fewshot_cert.smoothing.rounds import Case, settle
+
+_Placed = tuple[tuple[int, int], Record]  # with its episode and its position there
 
 
 @dataclass(frozen=True)
@@ -47,19 +51,28 @@ def certify_episodes(
     sharing = sharing or Sharing()
     ranks, turns = sharing.ranks, count()
     progress = progress and ranks.is_first
-    found: list[tuple[tuple[int, int], Record]] = []
+    found: list[_Placed] = []
     queries = protocol.episodes * episodes.ways * episodes.queries / ranks.count
     with progress_bar(f"certifying {episodes.split.name} queries", queries, shown=progress) as bar:
         for enrolled in enrol(encoder, episodes, protocol, progress=progress):
             work = _Pass(enrolled, episodes, protocol, sharing, bar.update)
-            images = [image for image in work.own.slots if ranks.takes(next(turns))]
-            # Jobs that run at once split the images: each skips those that another is sampling.
-            for wait in (False, True):
-                answered = {image: work.records(image, wait=wait) for image in images}
-                found += (pair for pairs in answered.values() for pair in pairs)
-                images = [image for image in images if not answered[image]]
+            found += work.records([image for image in work.own.slots if ranks.takes(next(turns))])
     placed = dict(pair for share in ranks.gather(found) for pair in share)
     return [placed[place] for place in sorted(placed)]
+
+
+class _Query(NamedTuple):
+    image: int
+    pixels: Tensor
+    clean: Tensor  # its embedding
+    draws_key: str
+    key: str  # of this job's answers
+
+
+class _Claimed(NamedTuple):
+    query: _Query
+    wanted: dict[str, int]  # how many questions each job has, by the key of its answers
+    claim: ExitStack
 
 
 class _Pass:
@@ -78,54 +91,78 @@ class _Pass:
         self._sharing, self._advance = sharing, advance
         self._digest = enrolled.digest(episodes)
         self.own = Questionnaire(enrolled.heads, protocol)
+        self._records: list[_Placed] = []
 
-    def records(self, image: int, *, wait: bool) -> list[tuple[tuple[int, int], Record]]:
-        """The image's records with their places, or none if it would have to wait for them."""
-        sampler, journal, split = self._sampler, self._sharing.journal, self._episodes.split
-        pixels = split.pixels(np.array([image]))
-        clean = sampler.clean(pixels)[0]
+    def records(self, images: list[int]) -> list[_Placed]:
+        """Jobs that run at once split the images: each first skips those that another has."""
+        for image in self._answer(images, wait=False):
+            self._answer([image], wait=True)  # alone, or two jobs could wait for each other
+        return self._records
+
+    def _answer(self, images: list[int], *, wait: bool) -> list[int]:
+        """Record the images, but for those that it would have to wait for. Gives these."""
+        journal, skipped = self._sharing.journal, []
+
+        def cases(claims: ExitStack) -> Iterator[Case[_Claimed]]:
+            for query in map(self._query, images):
+                claim = claims.enter_context(ExitStack())
+                findings = journal.get(query.key)
+                ours = not findings and claim.enter_context(
+                    journal.claim(query.draws_key, wait=wait)
+                )
+                if ours and not (findings := journal.get(query.key)):
+                    yield self._case(query, claim)
+                    continue
+                claim.close()
+                if findings:
+                    self._record(query, findings, sampled=False)
+                else:
+                    skipped.append(query.image)
+
+        with ExitStack() as claims:
+            for (query, wanted, claim), found in settle(
+                cases(claims), self._sampler, self._advance
+            ):
+                findings = iter(found)
+                answers = {key: list(islice(findings, size)) for key, size in wanted.items()}
+                for key, value in answers.items():
+                    journal.put(key, value)
+                claim.close()
+                self._record(query, answers[query.key], sampled=True)
+        return skipped
+
+    def _query(self, image: int) -> _Query:
+        pixels = self._episodes.split.pixels(np.array([image]))
+        clean = self._sampler.clean(pixels)[0].cpu()
         draws_key = fingerprint([__version__, self._digest, clean, pixels, self._protocol.seed])
-        key, slots = self.own.key(image, draws_key), self.own.slots[image]
-        queries = len(slots) / len(self._protocol.certifiers)
-        if not (findings := journal.get(key)):
-            with journal.claim(draws_key, wait=wait) as claimed:
-                if not claimed:
-                    return []
-                if not (findings := journal.get(key)):
-                    findings = self._sample(image, draws_key)[key]
-                    queries -= 1
-        self._advance(queries)
-        name = split.image_name(image)
-        return [
-            (
-                (slot.episode, slot.position),
-                Record(
-                    slot.episode,
-                    name,
-                    slot.label,
-                    slot.question.certificate(finding, sampler),
-                    slot.question.head.best_label(clean),
-                    finding.seconds,
-                ),
-            )
-            for slot, finding in zip(slots, map(Finding._make, findings), strict=True)
-        ]
+        return _Query(image, pixels[0], clean, draws_key, self.own.key(image, draws_key))
 
-    def _sample(self, image: int, draws_key: str) -> dict[str, list[Finding]]:
-        """Answer, and journal, all that any job still wants to know about the image."""
-        journal = self._sharing.journal
-        wanted = {self.own.key(image, draws_key): self.own.questions(image)}
+    def _case(self, query: _Query, claim: ExitStack) -> Case[_Claimed]:
+        """All that any job still wants to know about the image."""
+        image, journal = query.image, self._sharing.journal
+        wanted = {query.key: self.own.questions(image)}
         for other in self._companions:
-            if image in other.slots and not journal.get(key := other.key(image, draws_key)):
+            if image in other.slots and not journal.get(key := other.key(image, query.draws_key)):
                 wanted[key] = other.questions(image)
-        pixels = self._episodes.split.pixels(np.array([image]))[0]
-        embeddings = self._sampler.noisy(pixels, seed=self._protocol.seed)
-        questions = [question for asked in wanted.values() for question in asked]
-        findings = iter(settle(questions, embeddings, self._sampler.sigma, self._advance))
-        answers = {key: list(islice(findings, len(asked))) for key, asked in wanted.items()}
-        for key, value in answers.items():
-            journal.put(key, value)
-        return answers
+        return Case(
+            _Claimed(query, {key: len(asked) for key, asked in wanted.items()}, claim),
+            [question for asked in wanted.values() for question in asked],
+            self._sampler.noisy(query.pixels, seed=self._protocol.seed),
+        )
+
+    def _record(self, query: _Query, findings: list[Finding], *, sampled: bool) -> None:
+        slots, name = self.own.slots[query.image], self._episodes.split.image_name(query.image)
+        self._advance(len(slots) / len(self._protocol.certifiers) - sampled)  # sampling told of one
+        for slot, finding in zip(slots, map(Finding._make, findings), strict=True):
+            record = Record(
+                slot.episode,
+                name,
+                slot.label,
+                slot.question.certificate(finding, self._sampler),
+                slot.question.head.best_label(query.clean),
+                finding.seconds,
+            )
+            self._records.append(((slot.episode, slot.position), record))
 
     @cached_property
     def _companions(self) -> list[Questionnaire]:

@@ -6,13 +6,14 @@ from torch import Tensor
 
 from fewshot_cert.evaluation.pgd import diameter
 from fewshot_cert.evaluation.tasks import Query
-from fewshot_cert.smoothing.adaptive import Question, answer
+from fewshot_cert.smoothing.adaptive import Question
 from fewshot_cert.smoothing.certificate import Certificate
 from fewshot_cert.smoothing.certifiers import certifier_for
 from fewshot_cert.smoothing.classifier import SmoothedClassifier
 from fewshot_cert.smoothing.goal import Goal
 from fewshot_cert.smoothing.margins import Label
 from fewshot_cert.smoothing.noise import derived_seed
+from fewshot_cert.smoothing.rounds import answer
 
 HELD, CHANGED, ABSTAINED = "held", "changed", "abstained"
 

@@ -73,14 +73,15 @@ def _description(comparison: Comparison) -> list[str]:
     settings, side = series.settings, series.settings["image_size"]
     budget = "stopping once each radius is settled" if series.stopped_early else series.named(["n"])
     plain = formatted(Estimate(**series.run.summary["plain_accuracy"]))
-    within = settings["one_alphabet"]
+    within, precision = settings["one_alphabet"], series.run.summary["precision"]
+    arithmetic = "" if precision == "float32" else f", in {precision}"
     pool = (
         f", from a pool of {series.outcomes.clusters.images:,} images" if settings["pool"] else ""
     )
     return [
         f"{_SPLITS[settings['split']].title()} classes, {side}×{side}, "
         f"{settings['ways']}-way {settings['shots']}-shot{' within an alphabet' * within}, "
-        f"{series.named(['sigma', 'alpha'])}, {budget}",
+        f"{series.named(['sigma', 'alpha'])}, {budget}{arithmetic}",
         f"{series.result.queries:,} queries in {settings['episodes']:,} episodes{pool}",
         f"Without noise, and so without a guarantee: {plain} % correct",
     ]

@@ -2,11 +2,9 @@
 
 import time
 from collections import defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Generator, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
-
-from torch import Tensor
 
 from fewshot_cert.bounds.budget import Plan
 from fewshot_cert.smoothing.certificate import Certificate
@@ -83,31 +81,16 @@ class _Inquiry:
         return self.sigma * hoped < open_radii[0]
 
 
-def answer(
-    questions: Sequence[Question],
-    sampler: Sampler,
-    image: Tensor,
-    *,
-    seed: int,
-    repeat: int = 0,
-    advance: Callable[[float], object] = lambda share: None,
-) -> list[Certificate]:
-    """One certificate for each question, all from the same draws."""
-    found = settle(
-        questions, sampler.noisy(image, seed=seed, repeat=repeat), sampler.sigma, advance
-    )
-    return [q.certificate(f, sampler) for q, f in zip(questions, found, strict=True)]
-
-
-def settle(
+def settling(
     questions: Sequence[Question],
     embeddings: NoisyEmbeddings,
     sigma: float,
     advance: Callable[[float], object],
-) -> list[Finding]:
+) -> Generator[int, None, list[Finding]]:
     """What the draws prove about each question: to the last bit, what they would if it were alone.
 
-    `advance` is told of progress, in shares of the image.
+    Before it reads draws that are not made yet, it yields how many it needs. `advance` is told of
+    progress, in shares of the image.
     """
     inquiries = [_Inquiry(question, sigma) for question in questions]
     alike: dict[tuple[LinearHead, tuple[int, ...]], list[_Inquiry]] = defaultdict(list)
@@ -117,11 +100,10 @@ def settle(
     surely_needed = max(question.plan.reads[0] for question in questions)
     start = 0
     while pending:
-        pending = [
-            (draws, unsettled)
-            for draws, group in pending
-            if (unsettled := _follow(draws, group, embeddings, start + WINDOW))
-        ]
+        groups, pending = pending, []
+        for draws, group in groups:
+            if unsettled := (yield from _follow(draws, group, embeddings, start + WINDOW)):
+                pending.append((draws, unsettled))
         advance(min(max(surely_needed - start, 0), WINDOW) / surely_needed)
         start += WINDOW
     return [
@@ -134,12 +116,14 @@ def settle(
 
 def _follow(
     draws: Draws, group: list[_Inquiry], embeddings: NoisyEmbeddings, limit: int
-) -> list[_Inquiry]:
+) -> Generator[int, None, list[_Inquiry]]:
     """Take inquiries that share a head and reads as far as `limit` draws. Gives the open ones."""
     while group and draws.count < limit:
         next_read = group[0].next_read
         assert next_read is not None
-        draws.extend(embeddings(draws.count, min(next_read, limit)))
+        if embeddings.shortfall(stop := min(next_read, limit)):
+            yield stop
+        draws.extend(embeddings(draws.count, stop))
         if draws.count == next_read:
             for inquiry in group:
                 inquiry.read(draws)

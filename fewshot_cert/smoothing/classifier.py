@@ -2,7 +2,7 @@
 
 import os
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import TypedDict, Unpack
 
 import numpy as np
@@ -16,9 +16,10 @@ from fewshot_cert.encoders.checkpoint import (
     write_checkpoint,
 )
 from fewshot_cert.encoders.fingerprint import fingerprint
+from fewshot_cert.encoders.precision import at_precision
 from fewshot_cert.errors import InputError
 from fewshot_cert.progress import progress_bar
-from fewshot_cert.smoothing.adaptive import Question, answer
+from fewshot_cert.smoothing.adaptive import Question
 from fewshot_cert.smoothing.certificate import Certificate
 from fewshot_cert.smoothing.certifiers import certifier_for
 from fewshot_cert.smoothing.goal import DEFAULT_ALPHA, Goal
@@ -27,6 +28,7 @@ from fewshot_cert.smoothing.limits import require_within_limits
 from fewshot_cert.smoothing.margins import Label, LinearHead
 from fewshot_cert.smoothing.noise import seed_or_entropy
 from fewshot_cert.smoothing.reach import require_reachable_by
+from fewshot_cert.smoothing.rounds import Case, settle
 from fewshot_cert.smoothing.sampler import Sampler
 from fewshot_cert.smoothing.saved import SavedState, packed, require_same_function, unpacked
 from fewshot_cert.smoothing.support import SupportSet, plain_labels
@@ -39,6 +41,7 @@ class Options(TypedDict, total=False):
 
     rule: str | None
     bound: str | None
+    precision: str | None
     batch_size: int | None
     progress: bool
 
@@ -54,6 +57,9 @@ class SmoothedClassifier:
         head: "prototype", "matching", "cosine" or "ridge".
         bound: "quantile", "probit", "lipschitz" or "paper" for the mean rule; "median"; or
             "cohen" for the vote.
+        precision: of the copy: "float32", "bfloat16", "float16", or "auto" for half precision
+            where the device has units for it. By default the encoder's own. Certificates are
+            about the encoder at this precision.
         batch_size: images a forward pass; by default chosen for the device.
         progress: whether long calls show a progress bar.
     """
@@ -66,12 +72,13 @@ class SmoothedClassifier:
         rule: str | None = None,
         head: str = "prototype",
         bound: str | None = None,
+        precision: str | None = None,
         batch_size: int | None = None,
         progress: bool = True,
     ) -> None:
         self._certifier = certifier_for(rule=rule, bound=bound)
         self._support = SupportSet(head)
-        self.sampler = Sampler(encoder, sigma, batch_size=batch_size)
+        self.sampler = Sampler(at_precision(encoder, precision), sigma, batch_size=batch_size)
         self._progress = progress
         self._shape = self.sampler.encoder.input_shape
 
@@ -268,22 +275,17 @@ class SmoothedClassifier:
         require_reachable_by(head, self._certifier, goal, self.sigma)
         if len(images):
             self._support.require_dimension(self.sampler.clean(images[:1]))
-        questions = [Question(head, self._certifier, goal, self._certifier.plan(goal))]
-        certificates: list[Certificate] = []
-        seen: Counter[str] = Counter()  # copies of one image must not fail together
+        question = Question(head, self._certifier, goal, self._certifier.plan(goal))
         with progress_bar("certifying", len(images), shown=self._progress) as bar:
-            for image in images:
-                pixels = fingerprint([unit_pixels(image)])
-                certificates += answer(
-                    questions,
-                    self.sampler,
-                    image,
-                    seed=seed,
-                    repeat=seen[pixels],
-                    advance=bar.update,
-                )
-                seen[pixels] += 1
-        return certificates
+            found = dict(settle(self._cases(question, images, seed), self.sampler, bar.update))
+        return [question.certificate(found[index][0], self.sampler) for index in range(len(images))]
+
+    def _cases(self, question: Question, images: Tensor, seed: int) -> Iterator[Case[int]]:
+        seen: Counter[str] = Counter()  # copies of one image must not fail together
+        for index, image in enumerate(images):
+            pixels = fingerprint([unit_pixels(image)])
+            yield Case(index, [question], self.sampler.noisy(image, seed=seed, repeat=seen[pixels]))
+            seen[pixels] += 1
 
 
 def _checked_array(name: str, values: Tensor | np.ndarray, *, dimensions: int) -> Tensor:

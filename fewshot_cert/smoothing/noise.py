@@ -6,10 +6,12 @@ import secrets
 import torch
 from torch import Tensor
 
+from fewshot_cert.encoders.batching import is_accelerator
 from fewshot_cert.errors import InputError
 from fewshot_cert.smoothing.arguments import is_whole
 
-_BLOCK_VALUES = 2**17
+# A block is one call, and a GPU finishes a small one faster than Python can make the next.
+_CPU_BLOCK_VALUES, _ACCELERATOR_BLOCK_VALUES = 2**17, 2**21
 _LARGEST_BLOCK = 256
 # PyTorch's CPU generator keeps 32 bits of its seed, so hashed seeds of two blocks could collide
 # and repeat draws. Seeds that are an odd stride apart cannot, within 2³² blocks.
@@ -31,15 +33,17 @@ def derived_seed(*key: str | int) -> int:
 
 
 class NoiseStream:
-    """Standard normal float32 draws 0, 1, 2, … of one shape, in blocks that are seeded singly."""
+    """Standard normal float32 draws 0, 1, 2, … of one shape, in blocks that are seeded singly.
+
+    They are made on the device, and threads may share a stream.
+    """
 
     def __init__(self, seed: int, shape: torch.Size, device: torch.device) -> None:
-        fitting = max(1, min(_BLOCK_VALUES // shape.numel(), _LARGEST_BLOCK))
+        values = _ACCELERATOR_BLOCK_VALUES if is_accelerator(device) else _CPU_BLOCK_VALUES
+        fitting = max(1, min(values // shape.numel(), _LARGEST_BLOCK))
         self._block_size = 2 ** (fitting.bit_length() - 1)
-        self._seed = seed
-        self._generator = torch.Generator(device)
-        self._block = torch.empty(self._block_size, *shape, dtype=torch.float32, device=device)
-        self._block_index = -1
+        self._seed, self._shape, self._device = seed, shape, device
+        self._latest = -1, torch.empty(0)  # a block's index and its draws
 
     def add_to(self, image: Tensor, sigma: float, start: int, stop: int) -> Tensor:
         """image + σ·ε for the draws from `start` up to `stop`."""
@@ -54,8 +58,11 @@ class NoiseStream:
         return noisy
 
     def _load(self, index: int) -> Tensor:
-        if index != self._block_index:
-            self._generator.manual_seed((self._seed + index * _STRIDE) % 2**64)
-            self._block.normal_(generator=self._generator)
-            self._block_index = index
-        return self._block
+        latest, block = self._latest
+        if index != latest:
+            generator = torch.Generator(self._device)
+            generator.manual_seed((self._seed + index * _STRIDE) % 2**64)
+            size = self._block_size, *self._shape
+            block = torch.randn(size, generator=generator, dtype=torch.float32, device=self._device)
+            self._latest = index, block
+        return block

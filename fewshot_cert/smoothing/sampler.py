@@ -2,7 +2,8 @@
 
 import math
 import time
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from functools import partial
 from itertools import pairwise
 
 import numpy as np
@@ -10,6 +11,7 @@ import torch
 from torch import Tensor, nn
 
 from fewshot_cert.bounds.budget import FIRST_READ
+from fewshot_cert.encoders.batching import Piece
 from fewshot_cert.encoders.fingerprint import fingerprint
 from fewshot_cert.encoders.inference import InferenceEncoder
 from fewshot_cert.errors import InputError
@@ -17,7 +19,7 @@ from fewshot_cert.smoothing.arguments import is_number
 from fewshot_cert.smoothing.images import unit_pixels
 from fewshot_cert.smoothing.noise import NoiseStream, derived_seed
 
-WINDOW = 2048  # embeddings held at once
+WINDOW = 2048  # embeddings held at once, of one image
 
 
 class Sampler:
@@ -31,9 +33,10 @@ class Sampler:
 
     def clean(self, images: Tensor) -> Tensor:
         """The embeddings f(x) of a batch."""
+        shape = images.shape[1:]
         self.encoder.prepare(unit_pixels(images[0]), self.sigma)
-        batches = images.split(self.encoder.batch_size(images.shape[1:]))
-        return self.encoder.embed(map(unit_pixels, batches))
+        parts = images.split(self.encoder.piece_size(shape))
+        return self.encoder.embed([Piece(len(p), partial(unit_pixels, p)) for p in parts], shape)
 
     def witness(self, shape: Sequence[int]) -> Tensor:
         """The embeddings of one fixed image, in which every grey level occurs, clean and noisy.
@@ -45,26 +48,41 @@ class Sampler:
         noise = np.random.RandomState(0).standard_normal(image.shape)  # the same in every version
         self.encoder.prepare(image, self.sigma)
         noisy = image + self.sigma * torch.from_numpy(noise).float()
-        return self.encoder.embed([torch.stack([image, noisy])]).cpu()
+        return self.encoder.embed([Piece.of(torch.stack([image, noisy]))], image.shape).cpu()
 
     def noisy(self, image: Tensor, *, seed: int, repeat: int = 0) -> "NoisyEmbeddings":
         """The draws for a query, keyed by its pixels. Each `repeat` gives independent ones."""
-        image = unit_pixels(image).to(self.encoder.device)
-        self.encoder.prepare(image, self.sigma)
+        image = unit_pixels(image)
         key = derived_seed(seed, "query", fingerprint([image]), repeat)
+        image = image.to(self.encoder.device)
+        self.encoder.prepare(image, self.sigma)
         return NoisyEmbeddings(self, image, NoiseStream(key, image.shape, image.device))
+
+    def draw(self, wanted: Mapping["NoisyEmbeddings", int]) -> None:
+        """Take each image's draws up to a count, in one go. The images have one shape."""
+        began = time.perf_counter()
+        pieces = {each: missing for each, stop in wanted.items() if (missing := each.lacking(stop))}
+        if not pieces:
+            return
+        everything = [piece for missing in pieces.values() for piece in missing]
+        fresh = self.encoder.embed(everything, next(iter(pieces)).shape, pack=True)
+        seconds_a_draw = (time.perf_counter() - began) / len(fresh)
+        counts = [sum(piece.size for piece in missing) for missing in pieces.values()]
+        for each, rows in zip(pieces, fresh.split(counts), strict=True):
+            each.append(rows, seconds_a_draw * len(rows))
 
 
 class NoisyEmbeddings:
     """The embeddings f(x + ε) of one image's draws, worked out as they are asked for.
 
-    Draws always go through the encoder in the same batches, so not even their rounding depends
-    on how they are asked for. Only the latest window is kept: read the windows in order.
+    Draws are always cut into the same pieces, so not even their rounding depends on how they are
+    asked for. Only the latest window is kept: read the windows in order.
     """
 
     def __init__(self, sampler: Sampler, image: Tensor, stream: NoiseStream) -> None:
-        self._sampler, self._image, self._stream = sampler, image, stream
-        self._batch_size = sampler.encoder.batch_size(image.shape)
+        self._sampler, self.shape = sampler, image.shape
+        self._noisy = partial(stream.add_to, image, sampler.sigma)
+        self._piece_size = sampler.encoder.piece_size(image.shape)
         self._rows = torch.empty(0)
         self._first = self._end = 0  # of the draws in the rows
         self._drawn, self._seconds = 0, 0.0
@@ -73,27 +91,37 @@ class NoisyEmbeddings:
         first = start - start % WINDOW
         if stop > first + WINDOW:
             return torch.cat([self(start, first + WINDOW), self(first + WINDOW, stop)])
-        if first != self._first:
-            self._first = self._end = first
-        if stop > self._end:
-            self._draw(stop)
+        self._sampler.draw({self: stop})
         return self._rows[start - first : stop - first]
 
     @property
     def seconds_a_draw(self) -> float:
         return self._seconds / self._drawn
 
-    def _draw(self, stop: int) -> None:
-        began, edges = time.perf_counter(), [self._end]
+    def shortfall(self, stop: int) -> int:
+        """How many draws must still be made, to read the window of draw `stop` − 1 up to it."""
+        first = _window_before(stop)
+        return max(stop - (self._end if first == self._first else first), 0)
+
+    def lacking(self, stop: int) -> list[Piece]:
+        """Move to the window of draw `stop` − 1. Gives the pieces to embed and `append`."""
+        if (first := _window_before(stop)) != self._first:
+            self._first = self._end = first
+        edges = [self._end]
         while edges[-1] < stop:
-            # Batches start small, since many questions are settled by a few dozen draws.
-            size = min(self._batch_size, max(edges[-1], FIRST_READ))
-            edges.append(min(edges[-1] + size, self._first + WINDOW))
-        sigma, encoder = self._sampler.sigma, self._sampler.encoder
-        batches = (self._stream.add_to(self._image, sigma, *ends) for ends in pairwise(edges))
-        fresh = encoder.embed(batches, spot_check=self._end == 0)
-        if self._end == self._first:
-            self._rows = fresh.new_empty(WINDOW, fresh.shape[1])
-        self._rows[self._end - self._first : edges[-1] - self._first] = fresh
-        self._end, self._drawn = edges[-1], self._drawn + len(fresh)
-        self._seconds += time.perf_counter() - began
+            # Pieces start small, since many questions are settled by a few dozen draws.
+            size = min(self._piece_size, max(edges[-1], FIRST_READ))
+            edges.append(min(edges[-1] + size, first + WINDOW))
+        return [
+            Piece(end - start, partial(self._noisy, start, end), spot_check=start == 0)
+            for start, end in pairwise(edges)
+        ]
+
+    def append(self, rows: Tensor, seconds: float) -> None:
+        self._rows = torch.cat([self._rows, rows]) if self._end > self._first else rows
+        self._end, self._drawn = self._end + len(rows), self._drawn + len(rows)
+        self._seconds += seconds
+
+
+def _window_before(stop: int) -> int:
+    return (stop - 1) // WINDOW * WINDOW

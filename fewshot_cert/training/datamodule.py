@@ -1,6 +1,7 @@
 """Training and validation episodes as Lightning data."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 from typing import NamedTuple
 
 import torch
@@ -30,8 +31,13 @@ class _Batches(Dataset[EpisodeBatch]):
     """The numbers below `switch` are taken from `earlier`."""
 
     def __init__(
-        self, episodes: Episodes, earlier: Episodes | None = None, switch: int = 0
+        self,
+        episodes: Episodes,
+        held: Tensor | None,
+        earlier: Episodes | None = None,
+        switch: int = 0,
     ) -> None:
+        self._pixels = replace(episodes.split, held=held).pixels
         self._episodes, self._earlier, self._switch = episodes, earlier or episodes, switch
         self._places = {label: place for place, label in enumerate(episodes.split.classes)}
 
@@ -42,9 +48,9 @@ class _Batches(Dataset[EpisodeBatch]):
             classes = torch.tensor([self._places[label] for label in episode.labels])
         return EpisodeBatch(
             number,
-            episodes.split.pixels(episode.support.ravel()),
+            self._pixels(episode.support.ravel()),
             classes.repeat_interleave(episodes.shots),
-            episodes.split.pixels(episode.query.ravel()),
+            self._pixels(episode.query.ravel()),
             classes.repeat_interleave(episodes.queries),
         )
 
@@ -84,16 +90,23 @@ class EpisodeDataModule(LightningDataModule):
         self._train, self._val = train, val
         self._pretraining = pretraining or Pretraining(train, epochs=0)
         self._train_episodes, self._val_episodes = train_episodes, val_episodes
+        self._held: Tensor | None = None
+
+    def setup(self, stage: str) -> None:
+        assert self.trainer
+        device, store = self.trainer.strategy.root_device, self._train.split.store
+        if device.type == "cuda" and self._val.split.store is store:
+            self._held = store.held_on(device, free_bytes=torch.cuda.mem_get_info(device)[0])
 
     def train_dataloader(self) -> DataLoader[EpisodeBatch]:
         assert self.trainer
         rank, ranks = self.trainer.global_rank, self.trainer.world_size
         earlier, epochs = self._pretraining
-        batches = _Batches(self._train, earlier, switch=epochs * self._train_episodes * ranks)
+        batches = _Batches(self._train, self._held, earlier, epochs * self._train_episodes * ranks)
         return _loader(batches, _FreshNumbers(self._train_episodes, rank, ranks))
 
     def val_dataloader(self) -> DataLoader[EpisodeBatch]:
-        return _loader(_Batches(self._val), range(self._val_episodes))
+        return _loader(_Batches(self._val, self._held), range(self._val_episodes))
 
 
 def _loader(batches: _Batches, numbers: Sampler[int] | range) -> DataLoader[EpisodeBatch]:

@@ -22,7 +22,6 @@ from fewshot_cert.training.muon import Muon
 from fewshot_cert.training.recipe import Recipe
 
 _METRICS = ("loss", "accuracy")
-_COSINE_SCALE = 10.0  # of the logits in pre-training
 
 
 class Scores(NamedTuple):
@@ -106,7 +105,8 @@ class FewShotModule(LightningModule):
         with torch.autocast(self.device.type, enabled=False):
             if not len(support):
                 assert self.class_weights is not None
-                weights = _COSINE_SCALE * functional.normalize(self.class_weights.float(), dim=1)
+                directions = functional.normalize(self.class_weights.float(), dim=1)
+                weights = self.recipe.pretrain_scale * directions
                 return Scores(functional.linear(query, weights), weights)
             weights, biases = self.recipe.head(support, support_classes)
             # Twice the prototype head's score is minus the squared distance, up to a constant.

@@ -15,6 +15,7 @@ class Recipe:
     learning_rate: float
     temperature: float
     seed: int
+    pretrain_scale: float = 10.0
     muon: bool = False
     weight_decay: float = 0.0
     crop: float = 0.0

@@ -41,6 +41,12 @@ def test_training_ends_with_a_table_a_plot_and_records(trained, glyphs):
         assert shares[0] > 0.5  # chance is 0.2
 
 
+def test_the_precision_is_recorded_and_told(trained, tmp_path, capsys):
+    certify(trained, tmp_path, "precision=bfloat16", "episodes=1")
+    assert [summary(f)["precision"] for f in (trained[0], tmp_path)] == ["float32", "bfloat16"]
+    assert "n = 50, in bfloat16" in capsys.readouterr().out
+
+
 def test_best_is_the_checkpoint_with_the_best_certified_validation(trained):
     folder, metric = trained[0], "val/mean_radius"
     logged = [row for row in table(folder / "logs" / "metrics.csv") if row[metric]]

@@ -62,6 +62,14 @@ def enrolled(encoder, **options):
     return classifier
 
 
+def test_a_precision_needs_classes_that_are_enrolled_at_it(place):
+    assert predictions(certify(place, "support=support", "precision=float16")) == NAMES
+    assert '"precision": "float16"' in (place / "run0" / "summary.json").read_text("utf-8")
+    enrolled(Conv4(channels=3, image_size=16)).save("saved")
+    with pytest.raises(SystemExit, match="enrolled in float32: for another `precision`"):
+        certify(place, "precision=float16", model=["checkpoint=saved"])
+
+
 def test_names_come_back_as_they_were_and_stay_text(place, capsys):
     found = certify(place, "support=support")
     printed, page = capsys.readouterr().out, (place / "run0" / "report.html").read_text("utf-8")

@@ -5,10 +5,12 @@ from multiprocessing import get_context
 
 import numpy as np
 import pytest
+import torch
 from PIL import Image
 
 from fewshot_cert.data.catalogue import folder_source
 from fewshot_cert.data.source import Picture, Source
+from fewshot_cert.data.splits import Split
 from fewshot_cert.data.store import open_store
 from tests.copies import class_folders, png, sample, write
 
@@ -22,6 +24,15 @@ def photos(tmp_path, monkeypatch):
 
 def store_of(photos, size=32):
     return open_store(folder_source(photos), image_size=size, channels=3)
+
+
+def test_a_store_that_fits_on_a_device_gives_the_same_images_from_there(photos):
+    store, device = store_of(photos), torch.device("cpu")
+    assert store.held_on(device, free_bytes=2 * store.pixels.nbytes) is None
+    held = store.held_on(device, free_bytes=4 * store.pixels.nbytes)
+    ids = np.arange(4 * len(store.names))[::-1].reshape(4, -1)  # with every rotation
+    expected = Split("train", store, {}).pixels(ids)
+    assert torch.equal(Split("train", replace(store, pixels=None), {}, held).pixels(ids), expected)
 
 
 def test_a_second_opening_decodes_nothing_and_the_data_folder_is_never_written(photos):

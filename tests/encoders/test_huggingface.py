@@ -45,6 +45,7 @@ def test_images_are_resized_to_whole_patches_and_batches_shrink_with_the_resolut
     tiny_backbone(tmp_path, "dinov2")
     assert pretrained_encoder(tmp_path, image_size=18).architecture["resolution"] == 24
     large = InferenceEncoder(pretrained_encoder(tmp_path, image_size=16, resolution=224))
+    large.prepare(IMAGES[0], 0.25)
     assert large.batch_size(IMAGES.shape[1:]) == 2
     with pytest.raises(InputError, match="multiple of the backbone's patch size, 8"):
         pretrained_encoder(tmp_path, image_size=16, resolution=20)

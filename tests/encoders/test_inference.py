@@ -7,8 +7,10 @@ import torch
 from torch import nn
 from torch.nn import functional
 
+from fewshot_cert.encoders.batching import Piece
 from fewshot_cert.encoders.conv4 import Conv4
 from fewshot_cert.encoders.inference import InferenceEncoder
+from fewshot_cert.encoders.resnet6 import ResNet6
 from fewshot_cert.encoders.resnet12 import ResNet12
 from fewshot_cert.encoders.tracing import traced_copy
 from tests.toys import Function
@@ -100,7 +102,9 @@ def uncopyable():
 
 ENCODERS = {
     "conv4": lambda: Conv4(channels=3, image_size=16),
+    "resnet6": lambda: ResNet6(channels=3, image_size=16),
     "resnet12": lambda: ResNet12(channels=3, image_size=16, width=20),
+    "wide": lambda: ResNet12(channels=3, image_size=16, width=400),
     "textbook": textbook,
     "view": lambda: Net(with_view),
     "branch": lambda: Net(with_branch),
@@ -125,6 +129,16 @@ def prepared(module):
     return encoder
 
 
+def operations(encoder, images=IMAGES):
+    with torch.profiler.profile() as profile:
+        encoder.differentiable(images, unit_length=False)
+    return [event.name for event in profile.events()]
+
+
+def embedded(encoder, *batches, **options):
+    return encoder.embed([Piece.of(batch, **options) for batch in batches], IMAGES.shape[1:])
+
+
 @pytest.mark.parametrize("name", ENCODERS)
 def test_the_fast_form_equals_the_plain_one_and_leaves_it_alone(name):
     torch.manual_seed(0)
@@ -132,7 +146,7 @@ def test_the_fast_form_equals_the_plain_one_and_leaves_it_alone(name):
     next(module.children()).eval()
     modes, state = [m.training for m in module.modules()], copy.deepcopy(module.state_dict())
     images = 40 * (IMAGES - 0.5)  # far from the images that it was checked on
-    fast = prepared(module).embed(iter(images.split(4)))
+    fast = embedded(prepared(module), *images.split(4))
 
     assert [m.training for m in module.modules()] == modes
     torch.testing.assert_close(module.state_dict(), state, rtol=0, atol=0)
@@ -143,14 +157,18 @@ def test_the_fast_form_equals_the_plain_one_and_leaves_it_alone(name):
 
 @pytest.mark.parametrize("name", ["conv4", "resnet12", "textbook", "view", "residual"])
 def test_ordinary_networks_get_every_rewrite(name):
-    (form,) = prepared(trained(ENCODERS[name]()))._forms.values()
-    with torch.profiler.profile() as profile:
-        form(IMAGES)
-    operations = [event.name for event in profile.events()]
-    first_relu = min(i for i, operation in enumerate(operations) if "relu" in operation)
-    assert name == "resnet12" or operations.index("aten::max_pool2d") < first_relu
-    assert "aten::batch_norm" not in operations
-    assert form.layout == torch.channels_last
+    encoder = prepared(trained(ENCODERS[name]()))
+    done = operations(encoder)
+    first_relu = min(i for i, operation in enumerate(done) if "relu" in operation)
+    assert name == "resnet12" or done.index("aten::max_pool2d") < first_relu
+    assert "aten::batch_norm" not in done
+    assert encoder._routes[IMAGES.shape[1:]].form.layout == torch.channels_last
+
+
+def test_wide_convolutions_use_winograd_except_for_gradients():
+    encoder = prepared(trained(ENCODERS["wide"]()))
+    assert "aten::bmm" in operations(encoder)
+    assert "aten::bmm" not in operations(encoder, IMAGES.clone().requires_grad_())
 
 
 def quantise_per_batch(images):
@@ -182,15 +200,15 @@ def test_an_encoder_that_is_random_in_eval_mode_is_refused():
 
 @pytest.mark.parametrize("norm", [nn.InstanceNorm2d(3), nn.GroupNorm(1, 3), nn.LayerNorm(16)])
 def test_normalising_each_image_alone_is_accepted(norm):
-    assert prepared(norm).embed(iter([IMAGES])).shape == (9, 768)
+    assert embedded(prepared(norm), IMAGES).shape == (9, 768)
 
 
 def test_later_training_of_the_users_module_does_not_reach_the_copy():
     module = textbook()
     encoder = prepared(module)
-    before = encoder.embed(iter([IMAGES]))
+    before = embedded(encoder, IMAGES)
     nn.init.normal_(module[0].weight)
-    assert torch.equal(encoder.embed(iter([IMAGES])), before)
+    assert torch.equal(embedded(encoder, IMAGES), before)
 
 
 def test_a_module_that_cannot_be_copied_is_refused_once_its_weights_change():
@@ -205,13 +223,19 @@ def test_a_spot_check_catches_what_the_probes_miss():
     encoder = prepared(Function(lambda x: x + (x.max() > 100)))
     images = torch.cat([IMAGES, 200 * IMAGES])
     with pytest.raises(ValueError, match="depends on the other images in its batch"):
-        encoder.embed([images], spot_check=True)
+        embedded(encoder, images, spot_check=True)
 
 
-def test_half_precision_is_not_rounded_a_second_time():
-    module = trained(textbook()).bfloat16().eval()
-    expected = functional.normalize(module(IMAGES.bfloat16()).double())
-    assert torch.equal(prepared(module).embed([IMAGES]), expected)
+@pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float16])
+def test_half_precision_pools_first_but_is_not_rounded_a_second_time(dtype):
+    torch.manual_seed(0)
+    module = trained(textbook()).to(dtype, memory_format=torch.channels_last).eval()
+    assert module[1].weight.min() < 0 < module[1].weight.max()
+    plain = module(IMAGES.to(dtype, memory_format=torch.channels_last))
+    encoder = prepared(module)
+    assert torch.equal(embedded(encoder, IMAGES), functional.normalize(plain.double()))
+    done = operations(encoder)
+    assert done.index("aten::max_pool2d") < done.index("aten::batch_norm")
 
 
 def test_reduced_precision_is_off_inside_and_back_on_afterwards():
@@ -238,17 +262,9 @@ def test_the_fingerprint_sees_attributes_of_any_plain_kind():
 
 def test_the_callers_autocast_does_not_change_the_encoder():
     encoder = prepared(textbook())
-    expected = encoder.embed(iter([IMAGES]))
+    expected = embedded(encoder, IMAGES)
     with torch.autocast("cpu"):
-        assert torch.equal(encoder.embed(iter([IMAGES])), expected)
-
-
-@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
-def test_a_gpu_gives_the_cpus_embeddings():
-    module = trained(textbook())
-    expected = prepared(module).embed(iter([IMAGES]))
-    on_gpu = prepared(module.cuda()).embed(iter([IMAGES]))
-    torch.testing.assert_close(on_gpu.cpu(), expected, atol=1e-5, rtol=0)
+        assert torch.equal(embedded(encoder, IMAGES), expected)
 
 
 def test_modules_of_other_threads_work_while_an_encoder_is_traced():

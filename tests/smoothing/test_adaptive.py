@@ -3,9 +3,10 @@ import re
 import pytest
 import torch
 
-from fewshot_cert.smoothing.adaptive import Question, answer
+from fewshot_cert.smoothing.adaptive import Question
 from fewshot_cert.smoothing.certifiers import CERTIFIERS
 from fewshot_cert.smoothing.goal import Goal
+from fewshot_cert.smoothing.rounds import answer
 from tests.toys import between, corners, enrolled
 
 

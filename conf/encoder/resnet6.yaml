@@ -1,0 +1,2 @@
+name: resnet6
+width: 128

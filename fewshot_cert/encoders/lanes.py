@@ -1,0 +1,45 @@
+"""Running small batches side by side, each on a core of its own.
+
+Splitting each operation among the cores is slower: noise is drawn by one core alone, a small
+operation splits badly, and a core's cache holds only a small batch.
+"""
+
+import os
+import threading
+from collections.abc import Callable, Iterable
+from concurrent.futures import ThreadPoolExecutor
+from functools import cache
+from typing import TypeVar
+
+import torch
+
+_MOST_LANES = 16  # more would mostly wait for Python's lock
+_T = TypeVar("_T")
+_R = TypeVar("_R")
+
+
+def lane_count() -> int:
+    return min(torch.get_num_threads(), _MOST_LANES)
+
+
+def in_lanes(work: Callable[[_T], _R], items: Iterable[_T]) -> list[_R]:
+    """The results in order. `work` must be thread-safe, and gets PyTorch's default modes."""
+    if (lanes := lane_count()) == 1:
+        return [work(item) for item in items]
+    return list(_pool(lanes, torch.get_num_threads(), os.getpid()).map(work, items))
+
+
+@cache
+def _pool(lanes: int, threads: int, _process: int) -> ThreadPoolExecutor:
+    """A forked process has none of its parent's threads, so it needs a pool of its own."""
+    all_started = threading.Barrier(lanes)
+
+    def start(_: int) -> None:
+        torch.get_num_threads()  # PyTorch sets a thread up on first use, which would undo this
+        torch.set_num_threads(threads // lanes)
+        all_started.wait()
+
+    pool = ThreadPoolExecutor(lanes, "fewshot_cert")
+    list(pool.map(start, range(lanes)))
+    torch.set_num_threads(threads)  # the last call also decides for threads that start later
+    return pool

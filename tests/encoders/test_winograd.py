@@ -1,0 +1,48 @@
+import pytest
+import torch
+from torch import nn
+
+from fewshot_cert.encoders.winograd import Winograd, best_tile, is_plain_3x3
+
+SIDES = [(2, 2), (3, 3), (8, 4), (10, 10), (12, 6), (21, 21), (7, 30)]
+
+
+def test_the_sides_below_cover_every_tile():
+    assert {best_tile(96, 128, *sides) for sides in SIDES} >= {2, 3, 4, 5, 6}
+
+
+@pytest.mark.parametrize("sides", SIDES)
+@pytest.mark.parametrize("bias", [True, False])
+@pytest.mark.parametrize("layout", [torch.channels_last, torch.contiguous_format])
+@torch.no_grad()
+def test_it_is_within_rounding_of_the_exact_convolution(sides, bias, layout):
+    torch.manual_seed(0)
+    direct = nn.Conv2d(96, 128, 3, padding=1, bias=bias)
+    maps = torch.randn(3, 96, *sides).relu().contiguous(memory_format=layout)
+    found = Winograd(direct)(maps)
+    exact = direct.double()(maps.double())
+    assert found.shape == exact.shape
+    assert (found - exact).norm() < 5e-6 * exact.norm()
+
+
+def test_thin_convolutions_stay_direct():
+    assert best_tile(3, 64, 84, 84) is None
+    assert best_tile(64, 64, 1, 1) is None
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        {"stride": 2},
+        {"dilation": 2},
+        {"groups": 2},
+        {"padding": 0},
+        {"padding": (1, 2)},
+        {"padding_mode": "reflect"},
+        {"kernel_size": (3, 1)},
+    ],
+)
+def test_any_other_convolution_is_left_alone(change):
+    plain = {"kernel_size": 3, "padding": 1}
+    assert is_plain_3x3(nn.Conv2d(4, 4, **plain))
+    assert not is_plain_3x3(nn.Conv2d(4, 4, **plain | change))

@@ -1,0 +1,93 @@
+"""Images that share rounds and batches. The accelerator's logic runs here too, on the CPU."""
+
+import pytest
+import torch
+from hypothesis import given, strategies
+
+from fewshot_cert.encoders import batching
+from fewshot_cert.encoders.batching import packed
+from tests.toys import Function, between, enrolled, random_classifier
+
+QUERIES = torch.cat([between(share) for share in (0.5, 0, 0.47, 0.9, 0.44, 0.1)])
+CALLS = [{"n": 100, "max_samples": 5000}, {"radius": [0, 0.02, 0.1], "max_samples": 5000}]
+
+
+@pytest.fixture
+def accelerated(monkeypatch):
+    monkeypatch.setattr(batching, "is_accelerator", lambda device: True)
+
+
+def watched(sizes, *, room=10**6):
+    def encoder(images):
+        if len(images) > room:
+            raise torch.OutOfMemoryError
+        sizes.append(len(images))
+        return images.flatten(1) - 0.5
+
+    return Function(encoder)
+
+
+@given(strategies.lists(strategies.integers(1, 20), min_size=1), strategies.integers(1, 9))
+def test_packing_keeps_every_image_in_order_in_full_batches(sizes, batch_size):
+    images = torch.arange(sum(sizes))[:, None]
+    batches = list(packed(images.split(sizes), batch_size))
+    assert [len(batch) for batch in batches] == [batch_size] * -(-len(images) // batch_size)
+    assert torch.equal(torch.cat(batches)[: len(images)], images)
+
+
+@pytest.mark.parametrize("call", CALLS)
+@pytest.mark.parametrize("bound", ["quantile", "median", "cohen"])
+def test_images_get_together_what_each_gets_alone(request, bound, call):
+    alone = [enrolled(bound=bound).certify(query[None], seed=0, **call)[0] for query in QUERIES]
+    assert len({certificate.radius for certificate in alone}) >= 3
+    assert enrolled(bound=bound).certify(QUERIES, seed=0, **call) == alone
+    request.getfixturevalue("accelerated")
+    assert enrolled(bound=bound, batch_size=48).certify(QUERIES, seed=0, **call) == alone
+
+
+def test_finished_images_leave_and_others_take_their_place(monkeypatch):
+    classifier, rounds = enrolled(), []
+    draw = classifier.sampler.draw
+    monkeypatch.setattr(
+        classifier.sampler, "draw", lambda wanted: rounds.append([*wanted]) or draw(wanted)
+    )
+    labels = classifier.predict(torch.cat([between(0.5), *[between(0)] * 100]), seed=0)
+    assert labels == [None, *"a" * 100]
+    shared = [images for images in rounds if len(images) > 1]
+    assert [len(images) for images in shared] == [32, 32, 32, 8]
+    assert all(images[0] is shared[0][0] for images in shared)
+
+
+@pytest.mark.usefixtures("accelerated")
+def test_an_accelerator_runs_the_draws_of_many_images_in_one_batch():
+    classifier = enrolled(watched(sizes := []), batch_size=256)
+    sizes.clear()
+    assert classifier.predict(torch.cat([between(0)] * 12), seed=0) == [*"a" * 12]
+    assert [size for size in sizes if size > 1] == [256, 256]
+
+
+@pytest.mark.usefixtures("accelerated")
+def test_running_out_of_memory_shrinks_the_batch_and_changes_no_result():
+    expected = enrolled(watched([])).certify(QUERIES, seed=0, **CALLS[0])
+    assert enrolled(watched(sizes := [], room=100)).certify(QUERIES, seed=0, **CALLS[0]) == expected
+    assert max(sizes) == 64
+
+
+def test_each_image_of_a_round_is_spot_checked():
+    def encoder(images):
+        telltale = (images.flatten(1) < 0.45).all(dim=1).sum() > 20
+        return images.reshape(len(images), -1) - 0.5 + telltale
+
+    with pytest.raises(ValueError, match="depends on the other images in its batch"):
+        enrolled(Function(encoder)).predict(torch.cat([between(0), 0 * between(0)]))
+
+
+@pytest.mark.slow
+@pytest.mark.usefixtures("accelerated")
+def test_a_compiled_encoder_runs_compiled_on_an_accelerator():
+    plain, queries = random_classifier(batch_size=64)
+    fast, _ = random_classifier(wrap=torch.compile, batch_size=64)
+    expected, found = (c.certify(queries, n=100, max_samples=100, seed=0) for c in (plain, fast))
+    assert [c.radius for c in found] == pytest.approx([c.radius for c in expected], rel=1e-3)
+
+    assert fast.sampler.encoder._routes[queries.shape[1:]].compiled
