@@ -5,7 +5,7 @@ BIN := .venv/bin
 INSTALL := $(BIN)/python -m pip install --quiet --constraint constraints.txt --editable
 L2L := .venv-learn2learn
 
-.PHONY: install run test test-slow test-install lint benchmark learn2learn test-learn2learn
+.PHONY: install run test test-slow test-install lint benchmark gpu learn2learn test-learn2learn
 
 install: .venv/.installed
 
@@ -35,9 +35,16 @@ lint: install
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
+# make benchmark ARGS="sampling --data-root DATA"
 benchmark: install
 	$(INSTALL) ".[dev,benchmarks]"
-	$(BIN)/python -m benchmarks.sampling
+	$(BIN)/python -m benchmarks.speed $(ARGS)
+
+# Checks the GPU path, and times it.
+gpu: install
+	$(BIN)/python -c "import torch; assert torch.cuda.is_available(), 'PyTorch finds no GPU'"
+	$(BIN)/python -m pytest tests/test_gpu.py
+	$(MAKE) benchmark ARGS="--device cuda $(ARGS)"
 
 # learn2learn needs a torchvision that matches torch, which conda-forge has, and
 # its C files made anew for this Python. Its own list of requirements would hold numpy back.
