@@ -45,7 +45,7 @@ def test_the_host_waits_no_more_often_for_more_blocks():
                 embeddings(0, draws)
             finally:
                 torch.cuda.set_sync_debug_mode("default")
-        return sum("synchroniz" in str(warning.message) for warning in caught)
+        return sum("called a synchronizing" in str(warning.message) for warning in caught)
 
     assert 0 < waits(2048) <= waits(32)
 

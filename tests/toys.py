@@ -31,7 +31,7 @@ def corners(classes=3):
 
 
 def enrolled(encoder=None, **options):
-    classifier = SmoothedClassifier(encoder or centred(), SIGMA, **options)
+    classifier = SmoothedClassifier(centred() if encoder is None else encoder, SIGMA, **options)
     classifier.enroll(corners(), ["a", "b", "c"])
     return classifier
 

@@ -7,9 +7,13 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
+from fewshot_cert.bounds.budget import FIRST_READ
+
 # Pixels a batch. On a CPU, 64 float32 maps of this many stay under 32 MiB, above which glibc takes
-# fresh pages for every tensor. A lane's batch should stay in cache, and a GPU needs to be filled.
-CPU_PIXELS, LANE_PIXELS, ACCELERATOR_PIXELS = 120_000, 2**15, 2**22
+# fresh pages for every tensor. A GPU needs to be filled.
+CPU_PIXELS, ACCELERATOR_PIXELS = 120_000, 2**22
+# Values in the largest tensor of a lane. More leave the cache, and fewer mostly wait for Python.
+_MOST_LANE_VALUES, _LEAST_LANE_VALUES = 2**21, 2**15
 _LARGEST_BATCH = 1024
 
 
@@ -29,10 +33,17 @@ def is_accelerator(device: torch.device) -> bool:
     return device.type != "cpu"
 
 
-def images_within(pixels: int, image_pixels: int, *, at_least: int) -> int:
+def images_within(room: int, each: int, *, at_least: int) -> int:
     """A power of two."""
-    fitting = 2 ** math.floor(math.log2(pixels / image_pixels))
+    fitting = 2 ** math.floor(math.log2(room / each))
     return int(min(max(fitting, at_least), _LARGEST_BATCH))
+
+
+def lane_size(values: int) -> int:
+    """The images that a lane takes at once, if each has this many values in its largest tensor."""
+    # Draws are read in steps of FIRST_READ, so a larger piece would often be partly wasted.
+    enough = images_within(_LEAST_LANE_VALUES, values, at_least=FIRST_READ)
+    return min(images_within(_MOST_LANE_VALUES, values, at_least=1), enough)
 
 
 def packed(parts: Iterable[Tensor], size: int) -> Iterator[Tensor]:

@@ -11,10 +11,6 @@ def eager(module: nn.Module) -> nn.Module:
     return module.get_submodule(_WRAPPED) if _WRAPPED in module._modules else module
 
 
-def is_compiled(module: nn.Module) -> bool:
-    return eager(module) is not module or module._compiled_call_impl is not None
-
-
 def eager_name(name: str) -> str:
     """What a layer or weight would be called if nothing were compiled."""
     return ".".join(part for part in name.split(".") if part != _WRAPPED)

@@ -9,8 +9,11 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
+from fewshot_cert.encoders.batching import lane_size
 from fewshot_cert.encoders.probe import agree, rounding_tolerance
 from fewshot_cert.encoders.rewrite import rewritten
+from fewshot_cert.encoders.tracing import is_all_torch, largest_tensor, traced_copy
+from fewshot_cert.encoders.winograd import use_winograd
 from fewshot_cert.errors import InputError
 
 
@@ -19,7 +22,7 @@ class Form:
     module: Callable[[Tensor], object]
     dtype: torch.dtype
     layout: torch.memory_format = torch.contiguous_format
-    is_graph: bool = False  # then none of the user's code runs, and threads may share it
+    lane_size: int | None = None  # only if threads may share it
 
     def __call__(self, images: Tensor) -> Tensor:
         # A copy, since an encoder may work on its input in place.
@@ -35,19 +38,25 @@ class Form:
         return unit_length(self(images))
 
 
-def fastest_form(module: nn.Module, plain: Form, probes: Tensor, *, winograd: bool) -> Form:
+def fastest_form(module: nn.Module, plain: Form, probes: Tensor, *, on_cpu: bool) -> Form:
     """Chosen by rule and never by timing, so that a seeded run repeats to the last bit."""
     expected, tolerance = plain.unit_embeddings(probes), rounding_tolerance(plain.dtype)
-    for make in _candidates(module, plain.dtype, winograd):
+
+    def matches(make: Callable[[], Form], tolerance: float) -> Form | None:
         with suppress(Exception):  # tracing runs the user's code, which can fail in any way
             form = make()
             # Two batch sizes, in case tracing took one of them for a constant.
-            if all(
-                agree(form.unit_embeddings(probes[:count]), expected[:count], tolerance)
-                for count in (len(probes), 1)
+            if agree(form.unit_embeddings(probes), expected, tolerance) and agree(
+                form.unit_embeddings(probes[:1]), plain.unit_embeddings(probes[:1]), tolerance
             ):
                 return form
-    return plain
+        return None
+
+    # Half precision's tolerance could hide a wrong trace, so there the trace must match exactly.
+    if _is_half(plain.dtype) and not matches(lambda: Form(traced_copy(module), plain.dtype), 0):
+        return plain
+    candidates = _candidates(module, probes[:1].to(plain.dtype), on_cpu)
+    return next((form for make in candidates if (form := matches(make, tolerance))), plain)
 
 
 def unit_length(output: Tensor) -> Tensor:
@@ -61,17 +70,24 @@ def unit_length(output: Tensor) -> Tensor:
     return functional.normalize(output.double(), dim=1, eps=1e-300)
 
 
-def _candidates(
-    module: nn.Module, dtype: torch.dtype, winograd: bool
-) -> Iterator[Callable[[], Form]]:
-    # In half precision, rounding the weights anew would make another encoder.
-    exact = torch.finfo(dtype).bits < 32
+def _candidates(module: nn.Module, image: Tensor, on_cpu: bool) -> Iterator[Callable[[], Form]]:
+    exact = _is_half(image.dtype)  # or rounding the weights anew would make another encoder
 
     def form(layout: torch.memory_format, *, winograd: bool = False) -> Form:
-        graph = rewritten(module, exact=exact, winograd=winograd)
-        return Form(graph.to(memory_format=layout), dtype, layout, is_graph=True)  # type: ignore[call-overload]
+        graph = rewritten(module, exact=exact).to(memory_format=layout)  # type: ignore[call-overload]
+        if not on_cpu:
+            return Form(graph, image.dtype, layout)
+        size = lane_size(largest_tensor(graph, image.clone(memory_format=layout)))
+        shareable = is_all_torch(graph)
+        if winograd:
+            use_winograd(graph, size)
+        return Form(graph, image.dtype, layout, size if shareable else None)
 
-    if winograd and not exact:
+    if on_cpu and not exact:  # an accelerator's libraries have a Winograd of their own
         yield partial(form, torch.channels_last, winograd=True)
     yield partial(form, torch.channels_last)
     yield partial(form, torch.contiguous_format)
+
+
+def _is_half(dtype: torch.dtype) -> bool:
+    return torch.finfo(dtype).bits < 32

@@ -87,9 +87,16 @@ class HuggingFace(Backbone):
 
     def forward(self, images: Tensor) -> Tensor:
         pixels = (self.resize(images) - self.mean) / self.std  # grey is spread over the channels
-        features = self.network(pixels, **self._options).last_hidden_state
-        pooled = features[:, 0] if features.ndim == 3 else features.mean(dim=(2, 3))
-        return functional.normalize(pooled, dim=1)
+        return functional.normalize(self._features(pixels), dim=1)
+
+    def _features(self, pixels: Tensor) -> Tensor:
+        network = self.network
+        if network.config.model_type != "resnet":
+            return network(pixels, **self._options).last_hidden_state[:, 0]
+        # Its own `forward` checks shapes, which would keep it from being traced and rewritten.
+        for part in (network.embedder.embedder, network.embedder.pooler, *network.encoder.stages):
+            pixels = part(pixels)
+        return pixels.mean(dim=(2, 3))
 
 
 def import_transformers() -> ModuleType:

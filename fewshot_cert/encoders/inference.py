@@ -1,6 +1,7 @@
 """A user's encoder, frozen and checked, in the fastest form that computes the same function."""
 
 import math
+import warnings
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from itertools import accumulate
@@ -10,7 +11,7 @@ from torch import Tensor, nn
 
 from fewshot_cert.encoders import batching
 from fewshot_cert.encoders.batching import Piece, images_within, packed
-from fewshot_cert.encoders.compiled import is_compiled
+from fewshot_cert.encoders.compiled import eager
 from fewshot_cert.encoders.forms import Form, fastest_form, unit_length
 from fewshot_cert.encoders.frozen import FrozenModule
 from fewshot_cert.encoders.lanes import in_lanes, lane_count
@@ -22,6 +23,7 @@ from fewshot_cert.encoders.probe import (
     rounding_tolerance,
 )
 from fewshot_cert.encoders.resized import Resize
+from fewshot_cert.encoders.validation import first_problem
 from fewshot_cert.errors import InputError
 
 _BATCHES_A_ROUND = 16  # for each lane: then waiting for the last one costs little
@@ -50,7 +52,7 @@ class InferenceEncoder:
         self.input_shape: tuple[int, ...] | None = getattr(encoder, "input_shape", None)
         self.dtype = self._frozen.dtype
         self._accelerated = batching.is_accelerator(self.device)
-        self._compiles = self._accelerated and is_compiled(encoder)
+        self._compiles = self._accelerated and eager(encoder) is not encoder
         resizes = (part for part in encoder.modules() if isinstance(part, Resize))
         self._inner_pixels = max((math.prod(resize.size) for resize in resizes), default=1)
         self._plain = Form(self._frozen.module, self._frozen.dtype)
@@ -79,11 +81,10 @@ class InferenceEncoder:
                     f"height, width): {error}"
                 ) from error
             require_independence(self._plain.unit_embeddings, probes, self._tolerance)
-            # An accelerator's libraries have a Winograd of their own.
             form = fastest_form(
-                self._frozen.module, self._plain, probes, winograd=not self._accelerated
+                self._frozen.module, self._plain, probes, on_cpu=not self._accelerated
             )
-        self._routes[image.shape] = self._route(form, image.shape)
+            self._routes[image.shape] = self._route(form, probes)
 
     def batch_size(self, shape: torch.Size) -> int:
         """How many images of a prepared shape the whole device takes at once."""
@@ -95,7 +96,8 @@ class InferenceEncoder:
 
     def round_size(self, shape: torch.Size) -> int:
         """How many images one call to `embed` needs to keep the device busy."""
-        return _BATCHES_A_ROUND * self.piece_size(shape) * lane_count()
+        route = self._routes[shape]
+        return _BATCHES_A_ROUND * route.piece_size * (lane_count() if route.form.lane_size else 1)
 
     def embed(self, pieces: Sequence[Piece], shape: torch.Size, *, pack: bool = False) -> Tensor:
         """The embeddings of all the pieces, whose shape must have been prepared.
@@ -106,13 +108,7 @@ class InferenceEncoder:
         route = self._routes[shape]
         with self._frozen.evaluating():
             while True:
-                try:
-                    embeddings = unit_length(self._outputs(route, pieces, pack))
-                except torch.OutOfMemoryError:
-                    if route.batch_size == 1:
-                        raise
-                    route.batch_size //= 2
-                    continue
+                embeddings = unit_length(self._within_memory(route, pieces, pack))
                 if self._passes_spot_checks(pieces, embeddings):
                     return embeddings
                 if route.form is self._plain and not route.compiled:
@@ -125,22 +121,36 @@ class InferenceEncoder:
         with self._frozen.evaluating(gradients=batch.requires_grad):
             return form.unit_embeddings(batch) if unit_length else form(batch)
 
-    def _route(self, form: Form, shape: torch.Size) -> _Route:
-        pixels = max(math.prod(shape[1:]), self._inner_pixels)
+    def _route(self, form: Form, probes: Tensor) -> _Route:
+        pixels = max(math.prod(probes.shape[2:]), self._inner_pixels)
         budget = batching.ACCELERATOR_PIXELS if self._accelerated else batching.CPU_PIXELS
-        batch_size = piece_size = images_within(budget, pixels, at_least=2)
-        if self._uses_lanes(form):
-            piece_size = images_within(batching.LANE_PIXELS, pixels, at_least=1)
-        route = _Route(form, self._batch_size or batch_size, self._batch_size or piece_size)
+        batch_size = self._batch_size or images_within(budget, pixels, at_least=2)
+        route = _Route(form, batch_size, self._batch_size or form.lane_size or batch_size)
         if self._compiles:
-            route.compiled = replace(form, module=torch.compile(form.module, dynamic=False))
+            try:
+                compiled = replace(form, module=torch.compile(form.module, dynamic=False))
+                compiled(next(packed([probes], batch_size)))
+                route.compiled = compiled
+            except Exception as error:  # it needs tools that may be missing
+                warnings.warn(f"the encoder runs uncompiled: {first_problem(error)}", stacklevel=2)
         return route
 
-    def _uses_lanes(self, form: Form) -> bool:
-        return form.is_graph and not self._accelerated
+    def _within_memory(self, route: _Route, pieces: Sequence[Piece], pack: bool) -> Tensor:
+        """The outputs, from batches that are halved until they fit. The noise stays the same."""
+        trial = replace(route)
+        while True:
+            try:
+                outputs = self._outputs(trial, pieces, pack)
+            except torch.OutOfMemoryError:
+                if trial.batch_size == 1:
+                    raise
+                trial.batch_size //= 2
+            else:
+                route.batch_size = trial.batch_size
+                return outputs
 
     def _outputs(self, route: _Route, pieces: Sequence[Piece], pack: bool) -> Tensor:
-        if self._uses_lanes(route.form):
+        if route.form.lane_size:
             return torch.cat(in_lanes(torch.no_grad()(lambda p: route.form(p.make())), pieces))
         parts = (piece.make().to(self.device) for piece in pieces)
         if pack and self._accelerated:

@@ -6,8 +6,9 @@ operation splits badly, and a core's cache holds only a small batch.
 
 import os
 import threading
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from functools import cache
 from typing import TypeVar
 
@@ -22,11 +23,13 @@ def lane_count() -> int:
     return min(torch.get_num_threads(), _MOST_LANES)
 
 
-def in_lanes(work: Callable[[_T], _R], items: Iterable[_T]) -> list[_R]:
+def in_lanes(work: Callable[[_T], _R], items: Sequence[_T]) -> list[_R]:
     """The results in order. `work` must be thread-safe, and gets PyTorch's default modes."""
-    if (lanes := lane_count()) == 1:
-        return [work(item) for item in items]
-    return list(_pool(lanes, torch.get_num_threads(), os.getpid()).map(work, items))
+    results: Iterator[_R] = map(work, items)
+    if (lanes := lane_count()) > 1:
+        with suppress(RuntimeError):  # a pool takes no work once the main thread has ended
+            results = _pool(lanes, torch.get_num_threads(), os.getpid()).map(work, items)
+    return list(results)
 
 
 @cache
@@ -40,6 +43,9 @@ def _pool(lanes: int, threads: int, _process: int) -> ThreadPoolExecutor:
         all_started.wait()
 
     pool = ThreadPoolExecutor(lanes, "fewshot_cert")
-    list(pool.map(start, range(lanes)))
-    torch.set_num_threads(threads)  # the last call also decides for threads that start later
+    try:
+        list(pool.map(start, range(lanes)))
+    finally:
+        all_started.abort()  # after Ctrl-C, none may wait for the rest
+        torch.set_num_threads(threads)  # the last call also decides for threads that start later
     return pool

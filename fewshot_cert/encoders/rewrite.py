@@ -8,13 +8,12 @@ from torch.nn import functional
 from torch.nn.utils.fusion import fuse_conv_bn_eval
 
 from fewshot_cert.encoders.tracing import layer_of, private_input, traced_copy
-from fewshot_cert.encoders.winograd import Winograd, is_plain_3x3
 
 _RELU_CALLS = (torch.relu, torch.relu_, functional.relu, "relu", "relu_")
 _POOL_CALLS = (torch.max_pool2d, functional.max_pool2d)
 
 
-def rewritten(encoder: nn.Module, *, exact: bool, winograd: bool) -> nn.Module:
+def rewritten(encoder: nn.Module, *, exact: bool) -> fx.GraphModule:
     """A copy of an eval-mode encoder with pooling before ReLU, and BatchNorm folded.
 
     With `exact` nothing is rounded anew: BatchNorm is not folded, but waits until after pooling.
@@ -27,9 +26,6 @@ def rewritten(encoder: nn.Module, *, exact: bool, winograd: bool) -> nn.Module:
         if node.op == "call_method" and node.target == "view":
             node.target = "reshape"  # a channels-last tensor has no flat view
     traced.delete_all_unused_submodules()
-    for name, layer in list(traced.named_modules()) if winograd else ():
-        if isinstance(layer, nn.Conv2d) and is_plain_3x3(layer):
-            traced.set_submodule(name, Winograd(layer))
     traced.recompile()
     return traced
 

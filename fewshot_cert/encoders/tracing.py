@@ -6,11 +6,12 @@ import threading
 from collections.abc import Callable
 from typing import Any
 
-from torch import fx, nn
+from torch import Tensor, fx, nn
 
 _IN_PLACE_OPERATORS = ("iadd", "isub", "imul", "itruediv", "ifloordiv", "imod", "ipow", "setitem")
 _FRESH_LAYERS = (nn.Conv2d, nn.BatchNorm2d, nn.GroupNorm, nn.Linear, nn.MaxPool2d)
 _FRESH_CALLS = (operator.add, operator.sub, operator.mul, operator.truediv)
+_TRUSTED_PACKAGES = ("torch", "_operator", "math", "builtins")
 _ONE_AT_A_TIME = threading.RLock()
 
 
@@ -58,6 +59,21 @@ def traced_copy(encoder: nn.Module) -> fx.GraphModule:
             # A new memory layout would turn some views into copies, and lose the write.
             raise ValueError(f"{node} writes to a tensor that others may see")
     return traced
+
+
+def is_all_torch(traced: fx.GraphModule) -> bool:
+    """False if some of the user's code still runs: a wrapped function or a parametrisation."""
+    calls = (node.target for node in traced.graph.nodes if node.op == "call_function")
+    parts = *calls, *(type(layer) for layer in traced.modules())
+    return all(str(part.__module__).split(".")[0] in _TRUSTED_PACKAGES for part in parts)
+
+
+def largest_tensor(traced: fx.GraphModule, images: Tensor) -> int:
+    """The most values that any step gives for these images."""
+    run = fx.Interpreter(traced, garbage_collect_values=False)
+    run.run(images)
+    steps = (value for node, value in run.env.items() if node.op != "get_attr")
+    return max(value.numel() for value in steps if isinstance(value, Tensor))
 
 
 def has_hooks(encoder: nn.Module) -> bool:

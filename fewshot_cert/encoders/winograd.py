@@ -14,11 +14,18 @@ from torch.nn import functional
 
 _POINTS = (0, 1, -1, 2, -0.5, -2, 0.5)  # more of them would round too much
 _TILES = range(2, len(_POINTS))
-_TRANSFORM_COST = 50  # of one value, in multiply-adds of a convolution, as measured on a CPU
+# In multiply-adds, roughly as measured on a CPU: to transform a value, and to load a weight.
+_TRANSFORM_COST, _LOADING_COST = 50, 16
 _WORTHWHILE = 0.9  # of the direct cost
 
 
-def is_plain_3x3(layer: nn.Module | None) -> bool:
+def use_winograd(module: nn.Module, batch_size: int) -> None:
+    for name, layer in list(module.named_modules()):
+        if isinstance(layer, nn.Conv2d) and is_plain_3x3(layer):
+            module.set_submodule(name, Winograd(layer, batch_size))
+
+
+def is_plain_3x3(layer: nn.Module) -> bool:
     return type(layer) is nn.Conv2d and (
         (layer.kernel_size, layer.stride, layer.dilation, layer.groups, layer.padding_mode)
         == ((3, 3), (1, 1), (1, 1), 1, "zeros")
@@ -27,16 +34,16 @@ def is_plain_3x3(layer: nn.Module | None) -> bool:
 
 
 class Winograd(nn.Module):
-    """Stands in for a convolution that `is_plain_3x3`, wherever that is faster."""
+    """Stands in for a convolution that `is_plain_3x3`, where it is faster at `batch_size`."""
 
-    def __init__(self, convolution: nn.Conv2d) -> None:
+    def __init__(self, convolution: nn.Conv2d, batch_size: int) -> None:
         super().__init__()
-        self.direct = convolution
+        self.direct, self._batch_size = convolution, batch_size
         self._filters: dict[int, Tensor] = {}
 
     def forward(self, maps: Tensor) -> Tensor:
         direct = self.direct
-        tile = best_tile(direct.in_channels, direct.out_channels, *maps.shape[-2:])
+        tile = best_tile(direct.in_channels, direct.out_channels, maps.shape[-2:], self._batch_size)
         if not tile or maps.requires_grad or maps.ndim != 4:
             return direct(maps)
         count, channels, height, width = maps.shape
@@ -65,15 +72,16 @@ class Winograd(nn.Module):
 
 
 @cache
-def best_tile(channels: int, filters: int, height: int, width: int) -> int | None:
+def best_tile(channels: int, filters: int, sides: tuple[int, ...], batch_size: int) -> int | None:
     """The side of the cheapest tile, or None if direct convolution is about as cheap."""
+    loading, transforms = _LOADING_COST / batch_size, _TRANSFORM_COST * (1 / channels + 1 / filters)
 
-    def cost(tile: int) -> int:
-        values = math.ceil(height / tile) * math.ceil(width / tile) * (tile + 2) ** 2
-        return values * (channels * filters + _TRANSFORM_COST * (channels + filters))
+    def cost(tile: int) -> float:
+        tiles = math.prod(math.ceil(side / tile) for side in sides)
+        return (tile + 2) ** 2 * (tiles * (1 + transforms) + loading)
 
     tile = min(_TILES, key=cost)
-    return tile if cost(tile) < _WORTHWHILE * 9 * height * width * channels * filters else None
+    return tile if cost(tile) < _WORTHWHILE * 9 * (math.prod(sides) + loading) else None
 
 
 @cache

@@ -121,7 +121,7 @@ def _follow(
     while group and draws.count < limit:
         next_read = group[0].next_read
         assert next_read is not None
-        if embeddings.shortfall(stop := min(next_read, limit)):
+        if not embeddings.reaches(stop := min(next_read, limit)):
             yield stop
         draws.extend(embeddings(draws.count, stop))
         if draws.count == next_read:

@@ -1,6 +1,6 @@
 """Settling many images in shared rounds of draws. As one finishes, the next takes its place."""
 
-from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Generic, NamedTuple, TypeVar
 
 from torch import Tensor
@@ -21,6 +21,15 @@ class Case(NamedTuple, Generic[_Key]):
     embeddings: NoisyEmbeddings
 
 
+class _Open(Generic[_Key]):
+    def __init__(
+        self, case: Case[_Key], sampler: Sampler, advance: Callable[[float], object]
+    ) -> None:
+        self.key, self.embeddings = case.key, case.embeddings
+        self.steps = settling(case.questions, case.embeddings, sampler.sigma, advance)
+        self.wanted = next(self.steps)
+
+
 def settle(
     cases: Iterable[Case[_Key]],
     sampler: Sampler,
@@ -30,22 +39,16 @@ def settle(
 
     A case is taken up only once there is room for it. `advance` is told of progress, in images.
     """
-    waiting = iter(cases)
-    open_cases: dict[NoisyEmbeddings, tuple[_Key, Generator[int, None, list[Finding]]]] = {}
-    wanted: dict[NoisyEmbeddings, int] = {}
-    while True:
-        while _has_room(wanted, sampler) and (case := next(waiting, None)):
-            steps = settling(case.questions, case.embeddings, sampler.sigma, advance)
-            open_cases[case.embeddings], wanted[case.embeddings] = (case.key, steps), next(steps)
-        if not wanted:
-            return
-        sampler.draw(wanted)
-        for embeddings, (key, steps) in list(open_cases.items()):
+    waiting = (_Open(case, sampler, advance) for case in cases)
+    open_cases: list[_Open[_Key]] = []
+    while served := _next_round(open_cases, waiting, sampler):
+        sampler.draw({each.embeddings: each.wanted for each in served})
+        for each in served:
             try:
-                wanted[embeddings] = next(steps)
+                each.wanted = next(each.steps)
             except StopIteration as finished:
-                del open_cases[embeddings], wanted[embeddings]
-                yield key, finished.value
+                open_cases.remove(each)
+                yield each.key, finished.value
 
 
 def answer(
@@ -56,8 +59,20 @@ def answer(
     return [q.certificate(f, sampler) for q, f in zip(questions, found, strict=True)]
 
 
-def _has_room(wanted: dict[NoisyEmbeddings, int], sampler: Sampler) -> bool:
-    if not wanted:
-        return True
-    draws = sum(embeddings.shortfall(stop) for embeddings, stop in wanted.items())
-    return len(wanted) < _MOST_OPEN and draws < sampler.encoder.round_size(next(iter(wanted)).shape)
+def _next_round(
+    open_cases: list[_Open[_Key]], waiting: Iterator[_Open[_Key]], sampler: Sampler
+) -> list[_Open[_Key]]:
+    """The oldest cases, and then new ones, until their draws could keep the device busy.
+
+    Earlier draws count too. So a case that holds many runs alone, and memory stays bounded.
+    """
+    draws = 0
+    for index in range(_MOST_OPEN):
+        if index == len(open_cases):
+            if not (new := next(waiting, None)):
+                break
+            open_cases.append(new)
+        draws += open_cases[index].wanted
+        if draws >= sampler.encoder.round_size(open_cases[index].embeddings.shape):
+            return open_cases[: index + 1]
+    return open_cases.copy()

@@ -98,14 +98,13 @@ class NoisyEmbeddings:
     def seconds_a_draw(self) -> float:
         return self._seconds / self._drawn
 
-    def shortfall(self, stop: int) -> int:
-        """How many draws must still be made, to read the window of draw `stop` − 1 up to it."""
-        first = _window_before(stop)
-        return max(stop - (self._end if first == self._first else first), 0)
+    def reaches(self, stop: int) -> bool:
+        """Whether draw `stop` − 1 is at hand."""
+        return self._first < stop <= self._end
 
     def lacking(self, stop: int) -> list[Piece]:
         """Move to the window of draw `stop` − 1. Gives the pieces to embed and `append`."""
-        if (first := _window_before(stop)) != self._first:
+        if (first := (stop - 1) // WINDOW * WINDOW) != self._first:
             self._first = self._end = first
         edges = [self._end]
         while edges[-1] < stop:
@@ -121,7 +120,3 @@ class NoisyEmbeddings:
         self._rows = torch.cat([self._rows, rows]) if self._end > self._first else rows
         self._end, self._drawn = self._end + len(rows), self._drawn + len(rows)
         self._seconds += seconds
-
-
-def _window_before(stop: int) -> int:
-    return (stop - 1) // WINDOW * WINDOW

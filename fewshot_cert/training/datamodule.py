@@ -98,6 +98,9 @@ class EpisodeDataModule(LightningDataModule):
         if device.type == "cuda" and self._val.split.store is store:
             self._held = store.held_on(device, free_bytes=torch.cuda.mem_get_info(device)[0])
 
+    def teardown(self, stage: str) -> None:
+        self._held = None
+
     def train_dataloader(self) -> DataLoader[EpisodeBatch]:
         assert self.trainer
         rank, ranks = self.trainer.global_rank, self.trainer.world_size

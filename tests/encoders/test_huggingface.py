@@ -41,6 +41,13 @@ def test_a_saved_backbone_needs_no_model_folder(tmp_path, family):
     assert classifier.predict(grey, seed=0) == [0, 1, 2]
 
 
+def test_a_resnet_is_rewritten(tmp_path):
+    tiny_backbone(tmp_path, "resnet")
+    encoder = InferenceEncoder(pretrained_encoder(tmp_path, image_size=16, resolution=24))
+    encoder.prepare(IMAGES[0], 0.25)
+    assert encoder._routes[IMAGES.shape[1:]].form.lane_size
+
+
 def test_images_are_resized_to_whole_patches_and_batches_shrink_with_the_resolution(tmp_path):
     tiny_backbone(tmp_path, "dinov2")
     assert pretrained_encoder(tmp_path, image_size=18).architecture["resolution"] == 24

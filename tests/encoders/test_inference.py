@@ -238,6 +238,16 @@ def test_half_precision_pools_first_but_is_not_rounded_a_second_time(dtype):
     assert done.index("aten::max_pool2d") < done.index("aten::batch_norm")
 
 
+def test_a_slightly_wrong_trace_is_refused_in_half_precision_too():
+    def wiring(net, images):
+        features = net.conv(images)
+        return features + 0.004 if isinstance(features, torch.Tensor) else features
+
+    module = Net(wiring).bfloat16()
+    expected = functional.normalize(module(IMAGES.bfloat16()).flatten(1).double())
+    assert torch.equal(embedded(prepared(module), IMAGES), expected)
+
+
 def test_reduced_precision_is_off_inside_and_back_on_afterwards():
     seen, before = set(), torch.get_float32_matmul_precision()
     torch.set_float32_matmul_precision("medium")

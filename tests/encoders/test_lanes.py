@@ -1,11 +1,15 @@
 import multiprocessing
+import subprocess
+import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 import torch
+from torch import nn
 
 from fewshot_cert.encoders.lanes import in_lanes
+from tests.commands import ROOT
 from tests.toys import Function, enrolled, random_classifier
 
 pytestmark = pytest.mark.usefixtures("two_threads")
@@ -48,12 +52,40 @@ def test_two_lanes_give_the_certificates_of_one():
     assert [c.radius for c in found] == pytest.approx([c.radius for c in expected], rel=1e-9)
 
 
-def test_code_that_cannot_be_traced_stays_on_the_callers_thread():
-    threads = set()
+THREADS = set()
 
-    def encoder(images):
-        threads.add(threading.current_thread())
-        return images.reshape(len(images), -1) - 0.5
 
-    enrolled(Function(encoder)).certify(torch.full((2, 1, 2, 3), 0.5), n=100, max_samples=100)
-    assert threads == {threading.current_thread()}
+@torch.fx.wrap
+def watched(images):
+    THREADS.add(threading.current_thread())
+    return images
+
+
+class Watched(nn.Module):
+    def forward(self, values):
+        return watched(values)
+
+
+def parametrised():
+    layer = nn.Linear(3, 3)
+    return nn.utils.parametrize.register_parametrization(layer, "weight", Watched())
+
+
+@pytest.mark.parametrize(
+    "make", [Watched, parametrised, lambda: Function(lambda x: watched(x)[: len(x)])]
+)
+def test_the_users_code_stays_on_the_callers_thread(make):
+    THREADS.clear()
+    enrolled(make()).certify(torch.full((2, 1, 2, 3), 0.5), n=100, max_samples=100)
+    assert {threading.current_thread()} == THREADS
+
+
+@pytest.mark.slow
+def test_lanes_work_after_the_main_thread_has_ended():
+    code = """
+import atexit, torch
+from fewshot_cert.encoders.lanes import in_lanes
+torch.set_num_threads(2)
+atexit.register(lambda: print(in_lanes(abs, [-1, -2])))
+"""
+    assert subprocess.check_output([sys.executable, "-c", code], cwd=ROOT, text=True) == "[1, 2]\n"

@@ -4,11 +4,11 @@ from torch import nn
 
 from fewshot_cert.encoders.winograd import Winograd, best_tile, is_plain_3x3
 
-SIDES = [(2, 2), (3, 3), (8, 4), (10, 10), (12, 6), (21, 21), (7, 30)]
+SIDES = [(2, 2), (2, 8), (3, 3), (8, 4), (10, 10), (12, 6), (21, 21), (7, 30)]
 
 
 def test_the_sides_below_cover_every_tile():
-    assert {best_tile(96, 128, *sides) for sides in SIDES} >= {2, 3, 4, 5, 6}
+    assert {best_tile(96, 128, sides, 32) for sides in SIDES} >= {2, 3, 4, 5, 6}
 
 
 @pytest.mark.parametrize("sides", SIDES)
@@ -19,15 +19,16 @@ def test_it_is_within_rounding_of_the_exact_convolution(sides, bias, layout):
     torch.manual_seed(0)
     direct = nn.Conv2d(96, 128, 3, padding=1, bias=bias)
     maps = torch.randn(3, 96, *sides).relu().contiguous(memory_format=layout)
-    found = Winograd(direct)(maps)
+    found = Winograd(direct, 32)(maps)
     exact = direct.double()(maps.double())
     assert found.shape == exact.shape
     assert (found - exact).norm() < 5e-6 * exact.norm()
 
 
 def test_thin_convolutions_stay_direct():
-    assert best_tile(3, 64, 84, 84) is None
-    assert best_tile(64, 64, 1, 1) is None
+    assert best_tile(3, 64, (84, 84), 4) is None
+    assert best_tile(64, 64, (1, 1), 32) is None
+    assert best_tile(512, 512, (4, 4), 1) is None  # its larger weights would cost more to load
 
 
 @pytest.mark.parametrize(

@@ -1,12 +1,14 @@
 """Images that share rounds and batches. The accelerator's logic runs here too, on the CPU."""
 
+from functools import partial
+
 import pytest
 import torch
 from hypothesis import given, strategies
 
 from fewshot_cert.encoders import batching
 from fewshot_cert.encoders.batching import packed
-from tests.toys import Function, between, enrolled, random_classifier
+from tests.toys import Function, between, centred, enrolled, random_classifier
 
 QUERIES = torch.cat([between(share) for share in (0.5, 0, 0.47, 0.9, 0.44, 0.1)])
 CALLS = [{"n": 100, "max_samples": 5000}, {"radius": [0, 0.02, 0.1], "max_samples": 5000}]
@@ -27,6 +29,13 @@ def watched(sizes, *, room=10**6):
     return Function(encoder)
 
 
+def rounds_of(classifier):
+    """A list that gains, for each round, the draws that each image is taken up to."""
+    rounds, draw = [], classifier.sampler.draw
+    classifier.sampler.draw = lambda wanted: rounds.append(wanted) or draw(wanted)
+    return rounds
+
+
 @given(strategies.lists(strategies.integers(1, 20), min_size=1), strategies.integers(1, 9))
 def test_packing_keeps_every_image_in_order_in_full_batches(sizes, batch_size):
     images = torch.arange(sum(sizes))[:, None]
@@ -45,15 +54,11 @@ def test_images_get_together_what_each_gets_alone(request, bound, call):
     assert enrolled(bound=bound, batch_size=48).certify(QUERIES, seed=0, **call) == alone
 
 
-def test_finished_images_leave_and_others_take_their_place(monkeypatch):
-    classifier, rounds = enrolled(), []
-    draw = classifier.sampler.draw
-    monkeypatch.setattr(
-        classifier.sampler, "draw", lambda wanted: rounds.append([*wanted]) or draw(wanted)
-    )
+def test_finished_images_leave_and_others_take_their_place():
+    rounds = rounds_of(classifier := enrolled())
     labels = classifier.predict(torch.cat([between(0.5), *[between(0)] * 100]), seed=0)
     assert labels == [None, *"a" * 100]
-    shared = [images for images in rounds if len(images) > 1]
+    shared = [list(images) for images in rounds if len(images) > 1]
     assert [len(images) for images in shared] == [32, 32, 32, 8]
     assert all(images[0] is shared[0][0] for images in shared)
 
@@ -82,6 +87,14 @@ def test_each_image_of_a_round_is_spot_checked():
         enrolled(Function(encoder)).predict(torch.cat([between(0), 0 * between(0)]))
 
 
+@pytest.mark.usefixtures("accelerated")
+def test_an_encoder_that_cannot_be_compiled_still_runs(monkeypatch):
+    compiled = torch.compile(centred())
+    monkeypatch.setattr(torch, "compile", partial(torch.compile, backend="not installed"))
+    with pytest.warns(UserWarning, match="runs uncompiled"):
+        assert enrolled(compiled).predict(between(0), seed=0) == ["a"]
+
+
 @pytest.mark.slow
 @pytest.mark.usefixtures("accelerated")
 def test_a_compiled_encoder_runs_compiled_on_an_accelerator():
@@ -91,3 +104,13 @@ def test_a_compiled_encoder_runs_compiled_on_an_accelerator():
     assert [c.radius for c in found] == pytest.approx([c.radius for c in expected], rel=1e-3)
 
     assert fast.sampler.encoder._routes[queries.shape[1:]].compiled
+
+
+def test_few_images_hold_many_draws_at_once():
+    rounds = rounds_of(classifier := enrolled(batch_size=16))
+    assert classifier.predict(torch.cat([between(0.5)] * 12), seed=0) == [None] * 12
+    held, most = {}, 0
+    for wanted in rounds:
+        held |= wanted
+        most = max(most, sum(draws for draws in held.values() if draws < 16_000))
+    assert most < 3 * 16_000
