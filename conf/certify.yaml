@@ -7,7 +7,8 @@ defaults:
   - _self_
   - experiment: null
 
-checkpoint: null # from train.py, or a saved classifier; or else a trained `encoder`
+# From train.py; a saved classifier; or the shipped mini_imagenet, cifar_fs or omniglot.
+checkpoint: null # null: a trained `encoder`
 
 # Your own images, in place of a data set.
 images: null # a file or a folder
@@ -33,5 +34,6 @@ hydra:
         fewshot-certify checkpoint=PATH support=DIR images=FILE_OR_DIR    your own images
         fewshot-certify checkpoint=PATH                                   a data set's test classes
 
-        checkpoint=…    from fewshot-train, or a saved classifier; it sets most defaults
+        checkpoint=…    from fewshot-train, or a saved classifier; it sets most defaults.
+                        mini_imagenet (photos), cifar_fs and omniglot are built in
         support=…       a folder that holds a folder of images for each class

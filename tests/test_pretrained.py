@@ -1,26 +1,40 @@
+import shutil
+
 import pytest
 import torch
 
 from fewshot_cert import load_encoder
 from fewshot_cert.encoders.checkpoint import read_checkpoint
+from fewshot_cert.encoders.shipped import SHIPPED
 from tests.commands import ROOT, SMALL_BUDGET, run, summary
 
-SHIPPED = [ROOT / "pretrained" / f"{name}.safetensors" for name in ("omniglot",)]
+
+def file_of(name):
+    return ROOT / "pretrained" / f"{name}.safetensors"
 
 
-@pytest.mark.parametrize("path", SHIPPED, ids=lambda path: path.stem)
-def test_a_shipped_file_is_small_and_says_what_it_is(path):
-    checkpoint = read_checkpoint(path)
+@pytest.mark.parametrize("name", SHIPPED)
+def test_a_shipped_file_is_small_and_says_what_it_is(name):
+    checkpoint = read_checkpoint(file_of(name))
     settings, side = checkpoint.settings, checkpoint.architecture["image_size"]
-    assert path.stat().st_size < 5e6
+    assert file_of(name).stat().st_size < 5e6
     assert (settings["sigma"], settings["data_root"]) == (0.25, None)
-    assert f"dataset={path.stem}" in settings["command"]
+    assert f"dataset={name}" in settings["command"]
     assert settings["terms"]
     images = torch.rand(2, checkpoint.architecture["channels"], side, side)
-    assert load_encoder(path)(images).shape == (2, checkpoint.architecture["width"])
+    assert load_encoder(name)(images).shape == (2, checkpoint.architecture["width"])
 
 
-def test_the_omniglot_encoder_tells_printed_characters_apart(tmp_path):
-    shape = ("dataset=glyphs", "ways=5", "shots=5")
-    run("certify", f"checkpoint={SHIPPED[0]}", *SMALL_BUDGET, *shape, f"output_dir={tmp_path}")
-    assert summary(tmp_path)["plain_accuracy"]["value"] > 0.8
+@pytest.mark.parametrize(("name", "least"), list(zip(SHIPPED, [0.4, 0.4, 0.8], strict=True)))
+def test_each_tells_printed_characters_apart(tmp_path, name, least):
+    shape = "dataset=glyphs", "ways=5", "shots=5", "image_size=32", "episodes=8"
+    run("certify", f"checkpoint={name}", *SMALL_BUDGET, *shape, f"output_dir={tmp_path}")
+    assert summary(tmp_path)["plain_accuracy"]["value"] > least  # chance is 0.2
+
+
+def test_a_users_file_comes_before_a_shipped_name_but_a_folder_does_not(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    shutil.copy(file_of("omniglot"), "cifar_fs")
+    (tmp_path / "mini_imagenet").mkdir()
+    assert load_encoder("cifar_fs").input_shape == (1, 32, 32)
+    assert load_encoder("mini_imagenet").input_shape == (3, 84, 84)

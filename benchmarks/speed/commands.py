@@ -6,11 +6,11 @@ from tempfile import TemporaryDirectory
 from PIL import Image
 
 from benchmarks.speed.subjects import WAYS, patterns
-from benchmarks.speed.timing import ROOT, Options, accelerator, command, show
+from benchmarks.speed.timing import Options, accelerator, command, show
 
 SHOTS, PHOTOS = 5, 100
-ON_PHOTOS = f"checkpoint={ROOT}/pretrained/mini_imagenet.safetensors", "support=support"
-ON_GLYPHS = f"checkpoint={ROOT}/pretrained/omniglot.safetensors", "dataset=glyphs", "ways=5"
+ON_PHOTOS = "checkpoint=mini_imagenet", "support=support"
+ON_GLYPHS = "checkpoint=omniglot", "dataset=glyphs", "ways=5"
 
 
 def write_photos(folder: Path) -> None:

@@ -9,7 +9,7 @@ from torch import Tensor, nn
 
 from benchmarks.speed import peers
 from benchmarks.speed.subjects import SIGMA, WAYS
-from benchmarks.speed.timing import ROOT, Options, in_a_new_process, once, show
+from benchmarks.speed.timing import Options, in_a_new_process, once, show
 from fewshot_cert import SmoothedClassifier, load_encoder
 from fewshot_cert.data.catalogue import open_dataset
 from fewshot_cert.data.episodes import Episodes
@@ -49,7 +49,7 @@ def tasks(options: Options) -> list[Task]:
 
 def timed(contender, options: Options) -> tuple[float, Answers]:
     np.random.seed(0)  # noqa: NPY002 - ART draws from the global state
-    encoder = load_encoder(ROOT / "pretrained" / "cifar_fs.safetensors").to(options.device)
+    encoder = load_encoder("cifar_fs").to(options.device)
     work = tasks(options)
     return once(lambda: [a for task in work for a in contender(encoder, *task, options.device)])
 

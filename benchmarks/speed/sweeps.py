@@ -2,12 +2,12 @@
 
 from tempfile import TemporaryDirectory
 
-from benchmarks.speed.timing import ROOT, Options, accelerator, command, show
+from benchmarks.speed.timing import Options, accelerator, command, show
 
 
 def report(options: Options) -> None:
     def timed(*settings: str) -> float:
-        shared = f"checkpoint={ROOT}/pretrained/cifar_fs.safetensors", accelerator(options)
+        shared = "checkpoint=cifar_fs", accelerator(options)
         small = ["episodes=2"] if options.quick else []
         with TemporaryDirectory() as folder:
             places = f"data_root={options.data_root}", f"output_dir={folder}"

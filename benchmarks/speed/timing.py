@@ -13,7 +13,6 @@ from typing import NamedTuple, TypeVar
 import torch
 from tabulate import tabulate
 
-ROOT = Path(__file__).parents[2]
 _LONG_ENOUGH = 1.5  # seconds
 _T = TypeVar("_T")
 

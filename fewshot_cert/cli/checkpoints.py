@@ -35,7 +35,10 @@ def configured_checkpoint(config: Mapping[str, Any]) -> Checkpoint:
     if settings.checkpoint is not None:
         return _from_file(Path(settings.checkpoint).expanduser(), wanted)
     if wanted is None:
-        raise InputError("`checkpoint` is required: add checkpoint=…, or a trained `encoder`")
+        raise InputError(
+            "`checkpoint` is required: add checkpoint=…, or a trained `encoder`. For photos, "
+            "checkpoint=mini_imagenet is built in"
+        )
     if not wanted.is_trained:
         raise InputError(f"{wanted.name} is untrained: add checkpoint=… or encoder.weights=…")
     channels = settings.channels or (dataset.channels if dataset else 3)

@@ -15,6 +15,7 @@ from torch import Tensor, nn
 from fewshot_cert.encoders.architectures import OWN, describe, rebuilt
 from fewshot_cert.encoders.compiled import eager
 from fewshot_cert.encoders.frozen import copy_if_faithful, first_weight
+from fewshot_cert.encoders.shipped import shipped_or_own
 from fewshot_cert.encoders.tensor_files import (
     HEADER_KEY,
     TensorFile,
@@ -84,7 +85,7 @@ def write_checkpoint(
 
 def read_checkpoint(path: str | os.PathLike[str], encoder: nn.Module | None = None) -> Checkpoint:
     """Load a file without running any code from it, into a copy of `encoder` if that is given."""
-    file = read_tensor_file(path)
+    file = read_tensor_file(shipped_or_own(path))
     header = _header(file, path)
     weights = file.under(_ENCODER)
     if encoder is not None:
@@ -107,15 +108,16 @@ def read_checkpoint(path: str | os.PathLike[str], encoder: nn.Module | None = No
 def load_encoder(path: str | os.PathLike[str], encoder: nn.Module | None = None) -> nn.Module:
     """The encoder of a checkpoint or saved classifier: a plain, differentiable module in eval mode.
 
-    It is on the CPU. For an architecture of your own, pass an instance as `encoder`: you get a
-    copy of it, on its device, with the file's weights.
+    `path` may also name shipped weights: "mini_imagenet", "cifar_fs" or "omniglot". The encoder is
+    on the CPU. For an architecture of your own, pass an instance as `encoder`: you get a copy of
+    it, on its device, with the file's weights.
     """
     return read_checkpoint(path, encoder).encoder
 
 
 def load_weights(encoder: nn.Module, path: str | os.PathLike[str]) -> None:
     """Fill the module itself, from a bare state dict or from a checkpoint's encoder."""
-    file = read_tensor_file(path)
+    file = read_tensor_file(shipped_or_own(path))
     fill(encoder, file.tensors if file.header is None else file.under(_ENCODER), source=path)
 
 

@@ -1,0 +1,1 @@
+"""Trained encoders. Each file records its training command, and the terms of its data."""
