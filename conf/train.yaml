@@ -30,11 +30,11 @@ recipe:
   flip: false
   copies: 1 # of each query, each with noise of its own
   consistency: 0.0 # weight of the disagreement among the copies' predictions
+  alignment: 0.0 # weight of the angle between the copies' embeddings
   hinge: 0.0 # weight of the shortfall of the radius that the copies suggest
   adversarial_radius: 0.0 # of an attack on the queries, before each step
   adversarial_steps: 1
   muon: false # in place of Adam, for the inner convolutions
-  weight_decay: 0.0
   averaging: 0.0 # decay of the moving average of the weights that is kept
 
 # The certification during training, on validation classes. It chooses best.ckpt.

@@ -24,7 +24,8 @@ def main() -> None:
     options = parser.parse_args()
     checkpoint = read_checkpoint(options.checkpoint)
     name = checkpoint.settings["dataset"]["name"]
-    facts = {"data_root": None, "command": options.command, "terms": TERMS[name]}
+    no_paths = {"data_root": None, "encoder": checkpoint.settings["encoder"] | {"weights": None}}
+    facts = no_paths | {"command": options.command, "terms": TERMS[name]}
     path = Path(__file__).with_name(f"{name}.safetensors")
     write_checkpoint(path, checkpoint.encoder, settings=checkpoint.settings | facts)
 

@@ -18,7 +18,8 @@ def test_a_shipped_file_is_small_and_says_what_it_is(name):
     checkpoint = read_checkpoint(file_of(name))
     settings, side = checkpoint.settings, checkpoint.architecture["image_size"]
     assert file_of(name).stat().st_size < 5e6
-    assert (settings["sigma"], settings["data_root"]) == (0.25, None)
+    assert settings["sigma"] == 0.25
+    assert settings["data_root"] is settings["encoder"]["weights"] is None
     assert f"dataset={name}" in settings["command"]
     assert settings["terms"]
     images = torch.rand(2, checkpoint.architecture["channels"], side, side)

@@ -1,5 +1,5 @@
 # @package _global_
-# Training for the certificate.
+# Training for the certificate. Follow it with experiment=align.
 defaults:
   - override /encoder: resnet6
 
@@ -18,7 +18,8 @@ recipe:
   consistency: 5.0
   hinge: 1.0
   muon: true
-  weight_decay: 0.05
   averaging: 0.99
+validation:
+  episodes: 50 # with fewer, chance can favour an early epoch
 trainer:
   max_epochs: 10

@@ -40,8 +40,9 @@ def initial_encoder(settings: TrainSettings) -> nn.Module:
         raise InputError(
             "method=finetune starts from a trained encoder: add encoder=dinov2 or encoder.weights=…"
         )
-    if settings.recipe.copies == 1 and (settings.recipe.consistency or settings.recipe.hinge):
-        raise InputError("`recipe.consistency` and `recipe.hinge` need recipe.copies=2 or more")
+    for loss in ("consistency", "alignment", "hinge"):
+        if getattr(settings.recipe, loss) and settings.recipe.copies == 1:
+            raise InputError(f"`recipe.{loss}` needs recipe.copies=2 or more")
     torch.manual_seed(settings.seed)  # for the initial weights
     channels, side = settings.dataset.channels, settings.image_size
     encoder = configured_encoder(settings.encoder, channels=channels, image_size=side)

@@ -237,11 +237,11 @@ class RecipeSettings(_Settings):
     pretrain_scale: Positive
     averaging: Annotated[float, Field(ge=0, lt=1)]
     muon: bool
-    weight_decay: NotNegative
     crop: Annotated[float, Field(ge=0, le=0.5)]
     flip: bool
     copies: Count
     consistency: NotNegative
+    alignment: NotNegative
     hinge: NotNegative
     adversarial_radius: NotNegative
     adversarial_steps: Count

@@ -19,6 +19,14 @@ def consistency(logits: Tensor) -> Tensor:
     return (mean.exp() * (mean - each)).sum(dim=2).mean()
 
 
+def misalignment(embeddings: Tensor) -> Tensor:
+    """One less the mean cosine between two copies' unit embeddings (copies, queries, width).
+
+    It narrows the margins' spread in every direction, and so for classes that training never saw.
+    """
+    return embeddings.var(dim=0).sum(dim=1).mean()
+
+
 def radius_hinge(logits: Tensor, weights: Tensor, targets: Tensor) -> Tensor:
     """How far the estimated radius falls short, for rightly labelled queries, as in MACER."""
     radii = estimated_radii(logits, weights, targets)

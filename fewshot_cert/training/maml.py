@@ -94,8 +94,8 @@ class MamlModule(FewShotModule):
         support, query = images.tensor_split([len(support_classes)])
         if self.training:
             network = self._maml.adapted(self.encoder, support, support_classes)
-            logits, head = network(query), [*network.head()]
+            encoder, head = network.encoder, [*network.head()]
         else:
             encoder, *head = self._maml.whole_network(self.encoder, support, support_classes)
-            logits = functional.linear(functional.normalize(encoder(query)), *head)
-        return Scores(self.recipe.temperature * logits, self.recipe.temperature * head[0])
+        embeddings, scale = functional.normalize(encoder(query)), self.recipe.temperature
+        return Scores(scale * functional.linear(embeddings, *head), scale * head[0], embeddings)

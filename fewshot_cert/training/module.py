@@ -17,16 +17,23 @@ from fewshot_cert.smoothing.images import unit_pixels
 from fewshot_cert.smoothing.noise import derived_seed
 from fewshot_cert.training.augmentation import cropped, flipped
 from fewshot_cert.training.datamodule import EpisodeBatch
-from fewshot_cert.training.losses import consistency, radius_hinge, smoothed_cross_entropy
+from fewshot_cert.training.losses import (
+    consistency,
+    misalignment,
+    radius_hinge,
+    smoothed_cross_entropy,
+)
 from fewshot_cert.training.muon import Muon
 from fewshot_cert.training.recipe import Recipe
 
 _METRICS = ("loss", "accuracy")
+_MUON_DECAY = 0.05  # its steps have a fixed length, so without decay the weights only grow
 
 
 class Scores(NamedTuple):
     logits: Tensor  # (queries, classes)
     weights: Tensor  # of the linear layer that gave them
+    embeddings: Tensor  # (queries, width), of unit length
 
 
 class FewShotModule(LightningModule):
@@ -75,10 +82,12 @@ class FewShotModule(LightningModule):
         support, query = self._augmented(batch).tensor_split([len(batch.support_classes)])
         if recipe.adversarial_radius:
             query = self._attacked(support, query, batch)
-        logits, weights = self._on_noisy_copies(support, query, batch)
+        logits, weights, embeddings = self._on_noisy_copies(support, query, batch)
         loss = self._cross_entropy("train", logits, batch.targets)
         if recipe.consistency:
             loss = loss + recipe.consistency * consistency(logits)
+        if recipe.alignment:
+            loss = loss + recipe.alignment * misalignment(embeddings)
         if recipe.hinge:
             loss = loss + recipe.hinge * radius_hinge(logits, weights, batch.targets)
         if self.class_weights is not None:
@@ -86,7 +95,7 @@ class FewShotModule(LightningModule):
         return loss
 
     def validation_step(self, batch: EpisodeBatch, batch_index: int) -> None:
-        logits, _ = self.scores(self._laid_out(_pixels(batch)), batch.support_classes)
+        logits = self.scores(self._laid_out(_pixels(batch)), batch.support_classes).logits
         self._cross_entropy("val", logits[None], batch.targets)
 
     def add_noise(self, images: Tensor, episode: int) -> Tensor:
@@ -107,21 +116,20 @@ class FewShotModule(LightningModule):
                 assert self.class_weights is not None
                 directions = functional.normalize(self.class_weights.float(), dim=1)
                 weights = self.recipe.pretrain_scale * directions
-                return Scores(functional.linear(query, weights), weights)
+                return Scores(functional.linear(query, weights), weights, query)
             weights, biases = self.recipe.head(support, support_classes)
             # Twice the prototype head's score is minus the squared distance, up to a constant.
             scale = 2 * self.recipe.temperature
-            return Scores(scale * functional.linear(query, weights, biases), scale * weights)
+            return Scores(scale * functional.linear(query, weights, biases), scale * weights, query)
 
     def configure_optimizers(self) -> OptimizerLRScheduler:
-        optimizer = (Muon if self.recipe.muon else torch.optim.AdamW)(
-            self.parameters(), self.recipe.learning_rate, weight_decay=self.recipe.weight_decay
-        )
+        kind, decay = (Muon, _MUON_DECAY) if self.recipe.muon else (torch.optim.AdamW, 0.0)
+        optimizer = kind(self.parameters(), self.recipe.learning_rate, weight_decay=decay)
         steps = self.trainer.estimated_stepping_batches
         if not 0 < steps < math.inf:
             return optimizer
-        decay = torch.optim.lr_scheduler.CosineAnnealingLR(optimizer, int(steps))
-        return {"optimizer": optimizer, "lr_scheduler": {"scheduler": decay, "interval": "step"}}
+        schedule = torch.optim.lr_scheduler.CosineAnnealingLR(optimizer, int(steps))
+        return {"optimizer": optimizer, "lr_scheduler": {"scheduler": schedule, "interval": "step"}}
 
     def on_save_checkpoint(self, checkpoint: dict[str, Any]) -> None:
         stamp(checkpoint, architecture=self._architecture, settings=self._settings)
@@ -132,16 +140,17 @@ class FewShotModule(LightningModule):
         return flipped(images, generator) if self.recipe.flip else images
 
     def _on_noisy_copies(self, support: Tensor, query: Tensor, batch: EpisodeBatch) -> Scores:
-        """With logits of shape (copies, queries, classes)."""
+        """With the copies as a first dimension of the logits and the embeddings."""
         images = self.add_noise(torch.cat([support, *[query] * self.recipe.copies]), batch.number)
-        logits, weights = self.scores(self._laid_out(images), batch.support_classes)
-        return Scores(logits.unflatten(0, (-1, len(query))), weights)
+        logits, weights, embeddings = self.scores(self._laid_out(images), batch.support_classes)
+        by_copy = -1, len(query)
+        return Scores(logits.unflatten(0, by_copy), weights, embeddings.unflatten(0, by_copy))
 
     def _attacked(self, support: Tensor, query: Tensor, batch: EpisodeBatch) -> Tensor:
         """SmoothAdv: the attack sees the very noise that the step then trains on."""
 
         def loss(images: Tensor) -> Tensor:
-            logits, _ = self._on_noisy_copies(support, images, batch)
+            logits = self._on_noisy_copies(support, images, batch).logits
             return smoothed_cross_entropy(logits, batch.targets)
 
         radius, steps = self.recipe.adversarial_radius, self.recipe.adversarial_steps

@@ -17,11 +17,11 @@ class Recipe:
     seed: int
     pretrain_scale: float = 10.0
     muon: bool = False
-    weight_decay: float = 0.0
     crop: float = 0.0
     flip: bool = False
     copies: int = 1
     consistency: float = 0.0
+    alignment: float = 0.0
     hinge: float = 0.0
     adversarial_radius: float = 0.0
     adversarial_steps: int = 1

@@ -4,7 +4,7 @@ import torch
 from torch.distributions import Categorical, kl_divergence
 
 from fewshot_cert.training.augmentation import cropped, flipped
-from fewshot_cert.training.losses import consistency, estimated_radii, radius_hinge
+from fewshot_cert.training.losses import consistency, estimated_radii, misalignment, radius_hinge
 from fewshot_cert.training.muon import orthogonalised
 
 
@@ -33,6 +33,12 @@ def test_consistency_is_the_divergence_from_the_mean_prediction(generator):
     expected = kl_divergence(mean, Categorical(logits=logits)).mean()
     assert consistency(logits) == pytest.approx(expected.item(), rel=1e-4)
     assert consistency(logits[:1].expand(3, -1, -1)) == pytest.approx(0, abs=1e-6)
+
+
+def test_misalignment_is_one_less_the_mean_cosine_between_copies(generator):
+    copies = torch.nn.functional.normalize(torch.randn(3, 4, 5, generator=generator), dim=2)
+    cosines = (copies * copies.roll(1, dims=0)).sum(dim=2)
+    assert misalignment(copies) == pytest.approx(1 - cosines.mean().item(), rel=1e-4)
 
 
 def radii_and_hinge(embeddings, scale=1.0):

@@ -76,7 +76,9 @@ def first_batch(glyphs):
 
 
 @pytest.mark.filterwarnings("ignore:.*self.log")
-@pytest.mark.parametrize("choice", [{"consistency": 1}, {"hinge": 1}, {"adversarial_radius": 0.5}])
+@pytest.mark.parametrize(
+    "choice", [{"consistency": 1}, {"alignment": 1}, {"hinge": 1}, {"adversarial_radius": 0.5}]
+)
 def test_each_harder_loss_is_higher_and_has_a_finite_gradient(glyphs, choice):
     plain, harder = module(copies=2), module(copies=2, **choice)
     loss = harder.training_step(first_batch(glyphs), 0)
