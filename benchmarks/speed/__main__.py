@@ -25,12 +25,14 @@ def main() -> None:
     )
     parser.add_argument("parts", nargs="*", metavar="PART", help=", ".join(PARTS))
     parser.add_argument("--data-root", type=Path, help="holds cifar_fs/ and the others")
+    parser.add_argument("--checkpoint", default="cifar_fs", help="for the parts on CIFAR-FS")
     parser.add_argument("--device", default="cpu")
     parser.add_argument("--quick", action="store_true", help="only the smallest inputs")
     given = parser.parse_args()
     if unknown := set(given.parts) - set(PARTS):
         parser.error(f"unknown part {min(unknown)!r}: choose from {', '.join(PARTS)}")
-    options = Options(given.device, given.data_root and given.data_root.resolve(), given.quick)
+    root = given.data_root and given.data_root.resolve()
+    options = Options(given.device, root, given.checkpoint, given.quick)
     os.environ["WANDB_MODE"] = "offline"
 
     hardware = f"{platform.machine()}, {torch.backends.cpu.get_cpu_capability()}"

@@ -1,7 +1,11 @@
 """The time to a table of certified accuracy on 100 CIFAR-FS queries, for ART and for us.
 
-Both get the shipped encoder, the same prototypes and α = 0.001.
+Both get the same encoder, the same prototypes and α = 0.001.
 """
+
+from collections.abc import Iterator
+from functools import partial
+from itertools import repeat
 
 import numpy as np
 import torch
@@ -15,26 +19,30 @@ from fewshot_cert.data.catalogue import open_dataset
 from fewshot_cert.data.episodes import Episodes
 
 RADII, SHOTS, EPISODES, ART_DRAWS = (0, SIGMA / 2, SIGMA, 2 * SIGMA), 5, 20, 10_000
-CLASSES = torch.arange(WAYS)
 Task = tuple[Tensor, Tensor]  # support and query images, in the order of the classes
-Answers = list[tuple[int | None, float, int]]  # labels, radii and draws
+Answer = tuple[int | None, float, int]  # a label, its radius and the draws
 
 
-def ours(encoder: nn.Module, support: Tensor, query: Tensor, device: str) -> Answers:
+def ours(encoder: nn.Module, work: list[Task], device: str, **budget: int) -> Iterator[Answer]:
     classifier = SmoothedClassifier(encoder, SIGMA, rule="median", progress=False)
-    classifier.enroll(support, CLASSES.repeat_interleave(SHOTS))
-    found = classifier.certify(query, radius=RADII, alpha=0.001, seed=0)
-    return [(each.label, each.radius, each.samples) for each in found]
+    for support, query in work:
+        for label in classifier.labels:
+            classifier.remove(label)
+        classifier.enroll(support, torch.arange(WAYS).repeat_interleave(SHOTS))
+        for found in classifier.certify(query, radius=RADII, alpha=0.001, seed=0, **budget):
+            yield found.label, found.radius, found.samples
 
 
-def art(encoder: nn.Module, support: Tensor, query: Tensor, device: str) -> Answers:
-    with torch.no_grad():
-        centres = encoder(support.to(device)).unflatten(0, (WAYS, SHOTS)).mean(dim=1)
-    head = nn.Linear(centres.shape[1], WAYS, device=device)
-    head.load_state_dict({"weight": centres, "bias": -centres.square().sum(dim=1) / 2})
-    peer = peers.art_classifier(encoder, head, query.shape[1:], device)
-    labels, radii = peer.certify(query.numpy(), ART_DRAWS, peers.ART_BATCH)
-    return [(a, r, ART_DRAWS + peer.sample_size) for a, r in zip(labels, radii, strict=True)]
+def art(encoder: nn.Module, work: list[Task], device: str) -> Iterator[Answer]:
+    np.random.seed(0)  # noqa: NPY002 - ART draws from the global state
+    for support, query in work:
+        with torch.no_grad():
+            centres = encoder(support.to(device)).unflatten(0, (WAYS, SHOTS)).mean(dim=1)
+        head = nn.Linear(centres.shape[1], WAYS, device=device)
+        head.load_state_dict({"weight": centres, "bias": -centres.square().sum(dim=1) / 2})
+        peer = peers.art_classifier(encoder, head, query.shape[1:], device)
+        labels, radii = peer.certify(query.numpy(), ART_DRAWS, peers.ART_BATCH)
+        yield from zip(labels, radii, repeat(ART_DRAWS + peer.sample_size), strict=False)
 
 
 def tasks(options: Options) -> list[Task]:
@@ -47,21 +55,24 @@ def tasks(options: Options) -> list[Task]:
     ]
 
 
-def timed(contender, options: Options) -> tuple[float, Answers]:
-    np.random.seed(0)  # noqa: NPY002 - ART draws from the global state
-    encoder = load_encoder("cifar_fs").to(options.device)
+def timed(contender, options: Options) -> tuple[float, list[Answer]]:
+    encoder = load_encoder(options.checkpoint).to(options.device)
     work = tasks(options)
-    return once(lambda: [a for task in work for a in contender(encoder, *task, options.device)])
+    return once(lambda: list(contender(encoder, work, options.device)))
 
 
 def report(options: Options) -> None:
-    rows, times = [], []
-    for name, contender in (("ours, `radius=[…]`", ours), (f"ART, n = {ART_DRAWS:,}", art)):
-        taken, answers = in_a_new_process(timed, contender, options)
+    contenders = {
+        "ours": ours,
+        "ours, `max_samples=4000`": partial(ours, max_samples=4000),
+        f"ART, n = {ART_DRAWS:,}": art,
+    }
+    runs = [in_a_new_process(timed, contender, options) for contender in contenders.values()]
+    rows = []
+    for name, (taken, answers) in zip(contenders, runs, strict=True):
         right = [r for index, (label, r, _) in enumerate(answers) if label == index % WAYS]
-        counts = [sum(radius > wanted for radius in right) for wanted in RADII]
+        counts = [str(sum(radius > wanted for radius in right)) for wanted in RADII]
         draws = np.mean([draws for *_, draws in answers])
-        rows.append([name, *map(str, counts), f"{draws:,.0f}", f"{taken:.1f}"])
-        times.append(taken)
-    title = f"Certified of {len(answers)} queries: ART takes {times[1] / times[0]:.1f}× as long"
-    show(title, ["", "r = 0", "σ/2", "σ", "2σ", "draws a query", "seconds"], rows)
+        rows.append([name, *counts, f"{draws:,.0f}", f"{taken:.1f}", f"{runs[-1][0] / taken:.1f}×"])
+    headers = ["", "r = 0", "σ/2", "σ", "2σ", "draws a query", "seconds", "as fast as ART"]
+    show(f"Certified, of {len(answers)} queries", headers, rows)

@@ -1,4 +1,4 @@
-"""What sharing draws saves, through `fewshot-certify` on CIFAR-FS with the shipped weights."""
+"""What sharing draws saves, through `fewshot-certify` on CIFAR-FS."""
 
 from tempfile import TemporaryDirectory
 
@@ -7,7 +7,7 @@ from benchmarks.speed.timing import Options, accelerator, command, show
 
 def report(options: Options) -> None:
     def timed(*settings: str) -> float:
-        shared = "checkpoint=cifar_fs", accelerator(options)
+        shared = f"checkpoint={options.checkpoint}", accelerator(options)
         small = ["episodes=2"] if options.quick else []
         with TemporaryDirectory() as folder:
             places = f"data_root={options.data_root}", f"output_dir={folder}"

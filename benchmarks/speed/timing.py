@@ -20,6 +20,7 @@ _T = TypeVar("_T")
 class Options(NamedTuple):
     device: str
     data_root: Path | None
+    checkpoint: str
     quick: bool
 
     def among(self, cases: Sequence[_T]) -> Sequence[_T]:

@@ -25,11 +25,18 @@ def lane_count() -> int:
 
 def in_lanes(work: Callable[[_T], _R], items: Sequence[_T]) -> list[_R]:
     """The results in order. `work` must be thread-safe, and gets PyTorch's default modes."""
+    _free_a_large_block()
     results: Iterator[_R] = map(work, items)
     if (lanes := lane_count()) > 1:
         with suppress(RuntimeError):  # a pool takes no work once the main thread has ended
             results = _pool(lanes, torch.get_num_threads(), os.getpid()).map(work, items)
     return list(results)
+
+
+@cache
+def _free_a_large_block() -> None:
+    """glibc then keeps blocks up to this size, in place of faulting in fresh pages every batch."""
+    torch.empty(31 * 2**20, dtype=torch.uint8, device="cpu")
 
 
 @cache
