@@ -75,8 +75,9 @@ def test_a_resumed_certification_samples_only_what_is_left(
     die_at_call(monkeypatch, Journal, "put", 6)
     with pytest.raises(Killed):
         certify(checkpoint, tmp_path / "broken")
+    streams.clear()
     certify(checkpoint, tmp_path / "broken")
-    assert len(streams) == 2 * images + 1
+    assert len(streams) == images - 5
     first, second = (tmp_path / name / "certificates.csv" for name in ("broken", "unbroken"))
     assert first.read_bytes() == second.read_bytes()
 
