@@ -18,10 +18,11 @@ _ROUNDS = 3
 
 
 def enrolled(device: str, side: int, **options) -> SmoothedClassifier:
+    """With prototypes from noisy images, since the encoder is untrained."""
     encoder = discerning_conv4(side).to(device)
-    classifier = SmoothedClassifier(encoder, SIGMA, progress=False, **options)
-    classifier.enroll(patterns(WAYS, side), range(WAYS))
-    return classifier
+    sampler = SmoothedClassifier(encoder, SIGMA).sampler
+    centres = torch.stack([sampler.noisy(x, seed=1)(0, 64).mean(0) for x in patterns(WAYS, side)])
+    return SmoothedClassifier.from_prototypes(encoder, centres, SIGMA, progress=False, **options)
 
 
 def near_supports(count: int, side: int) -> torch.Tensor:
@@ -32,7 +33,7 @@ def near_supports(count: int, side: int) -> torch.Tensor:
 def bound_row(device: str, side: int, bound: str) -> list[str]:
     """The encoder alone runs as many ready-made images, by turns with the whole call."""
     classifier, query = enrolled(device, side, bound=bound), near_supports(1, side)
-    certify = partial(classifier.certify, query, n=N, seed=0)
+    certify = partial(classifier.certify, query, n=N, max_samples=4 * N, seed=0)
     encoder, shape, draws = classifier.sampler.encoder, query.shape[1:], certify()[0].samples
     size = encoder.piece_size(shape)
     pieces = [Piece.of(torch.randn(size, *shape, device=device))] * -(-draws // size)

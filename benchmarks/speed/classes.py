@@ -39,12 +39,11 @@ def seconds_a_draw(encoder: nn.Module, centres: Tensor, image: Tensor, bound: st
     return taken / certificate.samples
 
 
-def statistics_cost(encoder: nn.Module, images: Tensor, bound: str) -> float:
+def statistics_cost(encoder: nn.Module, centres: Tensor, image: Tensor, bound: str) -> float:
     """Seconds from five-way draws, already projected on a new head, to a label and radius."""
-    classifier = SmoothedClassifier(encoder, SIGMA)
-    classifier.enroll(images[:WAYS], range(WAYS))
+    classifier = SmoothedClassifier.from_prototypes(encoder, centres[:WAYS], SIGMA)
     head, certifier = classifier.linear_head(), certifier_for(bound=bound)
-    embeddings, plan = classifier.sampler.noisy(images[0], seed=0)(0, N), certifier.plan(Goal(n=N))
+    embeddings, plan = classifier.sampler.noisy(image, seed=0)(0, N), certifier.plan(Goal(n=N))
 
     def one() -> float:
         draws = Draws(LinearHead(head.weights, torch.from_numpy(head.biases), head.labels))
@@ -69,5 +68,5 @@ def report(options: Options) -> None:
     show(title, ["call", *(f"{count:,} classes" for count in CLASSES)], rows)
     print()
     for bound in BOUNDS:
-        cost = 1000 * statistics_cost(encoder, images, bound)
+        cost = 1000 * statistics_cost(encoder, each_call["n = 1,000"], images[0], bound)
         print(f"Statistics of `{bound}`, 5-way, n = {N:,}: {cost:.2f} ms")
