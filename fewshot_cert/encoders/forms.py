@@ -10,6 +10,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from fewshot_cert.encoders.batching import lane_size
+from fewshot_cert.encoders.pooling import use_fast_pooling
 from fewshot_cert.encoders.probe import agree, rounding_tolerance
 from fewshot_cert.encoders.rewrite import rewritten
 from fewshot_cert.encoders.tracing import is_all_torch, largest_tensor, traced_copy
@@ -81,6 +82,7 @@ def _candidates(module: nn.Module, image: Tensor, on_cpu: bool) -> Iterator[Call
         shareable = is_all_torch(graph)
         if winograd:
             use_winograd(graph, size)
+            use_fast_pooling(graph)
         return Form(graph, image.dtype, layout, size if shareable else None)
 
     if on_cpu and not exact:  # an accelerator's libraries have a Winograd of their own

@@ -1,6 +1,7 @@
 """Graph rewrites that make an encoder faster and change nothing but its rounding."""
 
 import copy
+from typing import TypeGuard
 
 import torch
 from torch import fx, nn
@@ -31,11 +32,22 @@ def rewritten(encoder: nn.Module, *, exact: bool) -> fx.GraphModule:
 
 
 def _fold_batch_norm(traced: fx.GraphModule, node: fx.Node) -> None:
+    _rising_batch_norm_before_pool(traced, node)
     if found := _normalised_convolution(traced, node):
         source, convolution, norm = found
         _give_layer(traced, source, fuse_conv_bn_eval(convolution, norm))
         node.replace_all_uses_with(source)
         traced.graph.erase_node(node)
+
+
+def _rising_batch_norm_before_pool(traced: fx.GraphModule, node: fx.Node) -> None:
+    """There it can be folded into the convolution."""
+    norm, pool = layer_of(traced, node), private_input(node)
+    if not _is_fixed_batch_norm(norm) or not pool or not _pools(traced, pool):
+        return
+    source, rises = private_input(pool), not norm.affine or bool((norm.weight > 0).all())
+    if source and rises and type(layer_of(traced, source)) is nn.Conv2d:
+        _swap(source, pool, node)
 
 
 @torch.no_grad()
@@ -75,10 +87,14 @@ def _normalised_convolution(
 ) -> tuple[fx.Node, nn.Conv2d, nn.BatchNorm2d] | None:
     """If the node is a BatchNorm of a convolution: the latter's node, and the two layers."""
     norm, source = layer_of(traced, node), private_input(node)
-    if type(norm) is not nn.BatchNorm2d or norm.running_mean is None or norm.training or not source:
+    if not _is_fixed_batch_norm(norm) or not source:
         return None
     convolution = layer_of(traced, source)
     return (source, convolution, norm) if type(convolution) is nn.Conv2d else None
+
+
+def _is_fixed_batch_norm(layer: nn.Module | None) -> TypeGuard[nn.BatchNorm2d]:
+    return type(layer) is nn.BatchNorm2d and layer.running_mean is not None and not layer.training
 
 
 def _give_layer(traced: fx.GraphModule, node: fx.Node, layer: nn.Module) -> None:
