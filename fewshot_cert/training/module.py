@@ -1,6 +1,7 @@
 """Training an encoder under Gaussian noise."""
 
 import math
+from contextlib import nullcontext
 from typing import Any, NamedTuple
 
 import torch
@@ -16,6 +17,7 @@ from fewshot_cert.evaluation.pgd import l2_pgd
 from fewshot_cert.smoothing.images import unit_pixels
 from fewshot_cert.smoothing.noise import derived_seed
 from fewshot_cert.training.augmentation import cropped, flipped
+from fewshot_cert.training.convolutions import WinogradConvolutions
 from fewshot_cert.training.datamodule import EpisodeBatch
 from fewshot_cert.training.losses import (
     consistency,
@@ -109,7 +111,9 @@ class FewShotModule(LightningModule):
 
     def scores(self, images: Tensor, support_classes: Tensor) -> Scores:
         """Of the images that follow the support images."""
-        embeddings = functional.normalize(self.encoder(images).flatten(1).float(), dim=1)
+        fast = images.is_cpu and self._layout == torch.channels_last
+        with WinogradConvolutions() if fast else nullcontext():
+            embeddings = functional.normalize(self.encoder(images).flatten(1).float(), dim=1)
         support, query = embeddings.tensor_split([len(support_classes)])
         with torch.autocast(self.device.type, enabled=False):
             if not len(support):
