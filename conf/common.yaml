@@ -21,6 +21,7 @@ certifier: [quantile, median] # one bound, or several on the same draws
 alpha: 0.001 # the chance that one certificate is wrong
 n: 1000
 radius: null # one or a list: stop once these are settled, in place of n
+tolerance: 0 # with a radius: give up where it could at best be passed by less than this
 max_samples: null # null: 16·n, or 16,000 with a radius
 precision: null # of the encoder; or float32, bfloat16, float16, or auto: half where it has units
 compile: false # on a GPU: use torch.compile, which takes a while to start

@@ -45,6 +45,7 @@ validation:
   alpha: 0.01
   n: 100
   radius: null
+  tolerance: 0
   max_samples: 200
   monitor: null # null: the mean certified radius over the bounds
 

@@ -19,17 +19,18 @@ from fewshot_cert.data.catalogue import open_dataset
 from fewshot_cert.data.episodes import Episodes
 
 RADII, SHOTS, EPISODES, ART_DRAWS = (0, SIGMA / 2, SIGMA, 2 * SIGMA), 5, 20, 10_000
+TOLERANCE = SIGMA / 16  # chosen on validation classes
 Task = tuple[Tensor, Tensor]  # support and query images, in the order of the classes
 Answer = tuple[int | None, float, int]  # a label, its radius and the draws
 
 
-def ours(encoder: nn.Module, work: list[Task], device: str, **budget: int) -> Iterator[Answer]:
+def ours(encoder: nn.Module, work: list[Task], device: str, **options) -> Iterator[Answer]:
     classifier = SmoothedClassifier(encoder, SIGMA, rule="median", progress=False)
     for support, query in work:
         for label in classifier.labels:
             classifier.remove(label)
         classifier.enroll(support, torch.arange(WAYS).repeat_interleave(SHOTS))
-        for found in classifier.certify(query, radius=RADII, alpha=0.001, seed=0, **budget):
+        for found in classifier.certify(query, radius=RADII, alpha=0.001, seed=0, **options):
             yield found.label, found.radius, found.samples
 
 
@@ -64,7 +65,8 @@ def timed(contender, options: Options) -> tuple[float, list[Answer]]:
 def report(options: Options) -> None:
     contenders = {
         "ours": ours,
-        "ours, `max_samples=4000`": partial(ours, max_samples=4000),
+        "with `tolerance`": partial(ours, tolerance=TOLERANCE),
+        "with `tolerance` and `expected`": partial(ours, tolerance=TOLERANCE, expected=range(WAYS)),
         f"ART, n = {ART_DRAWS:,}": art,
     }
     runs = [in_a_new_process(timed, contender, options) for contender in contenders.values()]

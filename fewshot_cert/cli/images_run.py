@@ -102,6 +102,7 @@ class _ImagesRun:
             radius=goal.radii or None,
             alpha=goal.alpha,
             max_samples=goal.max_samples,
+            tolerance=goal.tolerance,
             seed=self._settings.seed,
         )[0]
 

@@ -143,12 +143,11 @@ class CertificateSettings(_Settings):
     n: Count
     radius: Annotated[list[float], BeforeValidator(_listed)] | None
     max_samples: Count | None
+    tolerance: NotNegative
 
     def goal(self) -> Goal:
-        n = self.n if self.radius is None else None
-        return Goal.to_certify(
-            alpha=self.alpha, n=n, radius=self.radius, max_samples=self.max_samples
-        )
+        given = self.model_dump(include={"alpha", "radius", "max_samples", "tolerance"})
+        return Goal.to_certify(n=self.n if self.radius is None else None, **given)
 
 
 class BudgetSettings(CertificateSettings):

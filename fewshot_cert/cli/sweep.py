@@ -20,7 +20,10 @@ from fewshot_cert.errors import InputError
 from fewshot_cert.reporting.formats import read_json, write_json
 
 # The draws of an image don't depend on these.
-_SHARING_DRAWS = ("alpha", "n", "shots", "head", "certifier", "radius", "max_samples", "episodes")
+_SHARING_DRAWS = (
+    *("shots", "head", "episodes"),
+    *("certifier", "alpha", "n", "radius", "tolerance", "max_samples"),
+)
 SHARED, FAILED = ".shared", "failed"
 
 

@@ -25,8 +25,8 @@ class Piece(NamedTuple):
     spot_check: bool = False
 
     @classmethod
-    def of(cls, images: Tensor, *, spot_check: bool = False) -> "Piece":
-        return cls(len(images), lambda: images, spot_check)
+    def of(cls, images: Tensor) -> "Piece":
+        return cls(len(images), lambda: images)
 
 
 def is_accelerator(device: torch.device) -> bool:

@@ -45,10 +45,11 @@ class FrozenModule:
     @contextmanager
     def evaluating(self, *, gradients: bool = False) -> Iterator[None]:
         """Eval mode at the module's own precision, whatever the caller has switched on."""
-        modes = {part: part.training for part in self.module.modules()}
+        in_training = [part for part in self.module.modules() if part.training]
         reduced = [(k, p) for k in _FLOAT32_KERNELS if (p := k.fp32_precision) in ("tf32", "bf16")]
         try:
-            self.module.eval()
+            if in_training:
+                self.module.eval()
             for kernel, _ in reduced:
                 kernel.fp32_precision = "ieee"
             with torch.set_grad_enabled(gradients), torch.autocast(self.device.type, enabled=False):
@@ -56,8 +57,8 @@ class FrozenModule:
         finally:
             for kernel, precision in reduced:
                 kernel.fp32_precision = precision
-            for part, training in modes.items():
-                part.training = training
+            for part in in_training if self._watched_weights else ():  # the user's own module
+                part.training = True
 
 
 def copy_if_faithful(module: nn.Module) -> nn.Module:

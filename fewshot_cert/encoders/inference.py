@@ -2,9 +2,11 @@
 
 import math
 import warnings
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from itertools import accumulate
+from typing import TypeVar
 
 import torch
 from torch import Tensor, nn
@@ -14,7 +16,7 @@ from fewshot_cert.encoders.batching import Piece, images_within, packed
 from fewshot_cert.encoders.compiled import eager
 from fewshot_cert.encoders.forms import Form, fastest_form, unit_length
 from fewshot_cert.encoders.frozen import FrozenModule
-from fewshot_cert.encoders.lanes import in_lanes, lane_count
+from fewshot_cert.encoders.lanes import in_lanes, lane_count, on_one_core
 from fewshot_cert.encoders.probe import (
     DEPENDS_ON_BATCH,
     agree,
@@ -27,6 +29,7 @@ from fewshot_cert.encoders.validation import first_problem
 from fewshot_cert.errors import InputError
 
 _BATCHES_A_ROUND = 16  # for each lane: then waiting for the last one costs little
+_R = TypeVar("_R")
 
 
 @dataclass
@@ -34,6 +37,7 @@ class _Route:
     """How images of one shape are run."""
 
     form: Form
+    dimension: int  # of an embedding
     batch_size: int
     piece_size: int  # smaller, where each lane takes a piece
     compiled: Form | None = None  # for full batches
@@ -74,7 +78,7 @@ class InferenceEncoder:
         probes = probe_images(image.to(self.device), sigma)
         with self._frozen.evaluating():
             try:
-                self._plain(probes)
+                dimension = self._plain(probes).shape[1]
             except (RuntimeError, IndexError) as error:
                 raise InputError(
                     f"the encoder can't take images of shape {tuple(image.shape)} (channels, "
@@ -84,7 +88,11 @@ class InferenceEncoder:
             form = fastest_form(
                 self._frozen.module, self._plain, probes, on_cpu=not self._accelerated
             )
-            self._routes[image.shape] = self._route(form, probes)
+            self._routes[image.shape] = self._route(form, dimension, probes)
+
+    def dimension(self, shape: torch.Size) -> int:
+        """Of the embeddings for a prepared shape."""
+        return self._routes[shape].dimension
 
     def batch_size(self, shape: torch.Size) -> int:
         """How many images of a prepared shape the whole device takes at once."""
@@ -96,8 +104,15 @@ class InferenceEncoder:
 
     def round_size(self, shape: torch.Size) -> int:
         """How many images one call to `embed` needs to keep the device busy."""
-        route = self._routes[shape]
-        return _BATCHES_A_ROUND * route.piece_size * (lane_count() if route.form.lane_size else 1)
+        return _BATCHES_A_ROUND * self.piece_size(shape) * self.lanes(shape)
+
+    def lanes(self, shape: torch.Size) -> int:
+        """How many pieces run side by side."""
+        return lane_count() if self._routes[shape].form.lane_size else 1
+
+    def between_batches(self, work: Callable[[], _R], shape: torch.Size) -> _R:
+        """Do a little work where it holds up the next batches least."""
+        return on_one_core(work) if self.lanes(shape) > 1 else work()
 
     def embed(self, pieces: Sequence[Piece], shape: torch.Size, *, pack: bool = False) -> Tensor:
         """The embeddings of all the pieces, whose shape must have been prepared.
@@ -108,7 +123,8 @@ class InferenceEncoder:
         route = self._routes[shape]
         with self._frozen.evaluating():
             while True:
-                embeddings = unit_length(self._within_memory(route, pieces, pack))
+                outputs = self._within_memory(route, pieces, pack)
+                embeddings = self.between_batches(partial(_joined, outputs), shape)
                 if self._passes_spot_checks(pieces, embeddings):
                     return embeddings
                 if route.form is self._plain and not route.compiled:
@@ -121,11 +137,12 @@ class InferenceEncoder:
         with self._frozen.evaluating(gradients=batch.requires_grad):
             return form.unit_embeddings(batch) if unit_length else form(batch)
 
-    def _route(self, form: Form, probes: Tensor) -> _Route:
+    def _route(self, form: Form, dimension: int, probes: Tensor) -> _Route:
         pixels = max(math.prod(probes.shape[2:]), self._inner_pixels)
         budget = batching.ACCELERATOR_PIXELS if self._accelerated else batching.CPU_PIXELS
         batch_size = self._batch_size or images_within(budget, pixels, at_least=2)
-        route = _Route(form, batch_size, self._batch_size or form.lane_size or batch_size)
+        piece_size = self._batch_size or form.lane_size or batch_size
+        route = _Route(form, dimension, batch_size, piece_size)
         if self._compiles:
             try:
                 compiled = replace(form, module=torch.compile(form.module, dynamic=False))
@@ -135,7 +152,7 @@ class InferenceEncoder:
                 warnings.warn(f"the encoder runs uncompiled: {first_problem(error)}", stacklevel=2)
         return route
 
-    def _within_memory(self, route: _Route, pieces: Sequence[Piece], pack: bool) -> Tensor:
+    def _within_memory(self, route: _Route, pieces: Sequence[Piece], pack: bool) -> list[Tensor]:
         """The outputs, from batches that are halved until they fit. The noise stays the same."""
         trial = replace(route)
         while True:
@@ -149,14 +166,14 @@ class InferenceEncoder:
                 route.batch_size = trial.batch_size
                 return outputs
 
-    def _outputs(self, route: _Route, pieces: Sequence[Piece], pack: bool) -> Tensor:
+    def _outputs(self, route: _Route, pieces: Sequence[Piece], pack: bool) -> list[Tensor]:
         if route.form.lane_size:
-            return torch.cat(in_lanes(torch.no_grad()(lambda p: route.form(p.make())), pieces))
+            return in_lanes(torch.no_grad()(lambda piece: route.form(piece.make())), pieces)
         parts = (piece.make().to(self.device) for piece in pieces)
         if pack and self._accelerated:
             outputs = map(route.compiled or route.form, packed(parts, route.batch_size))
-            return torch.cat([*outputs])[: sum(piece.size for piece in pieces)]
-        return torch.cat([route.form(b) for part in parts for b in part.split(route.batch_size)])
+            return [torch.cat([*outputs])[: sum(piece.size for piece in pieces)]]
+        return [route.form(batch) for part in parts for batch in part.split(route.batch_size)]
 
     def _passes_spot_checks(self, pieces: Sequence[Piece], embeddings: Tensor) -> bool:
         """Probes can't stand for every image. So a piece may ask that its first embedding be
@@ -166,4 +183,8 @@ class InferenceEncoder:
         if not checked:
             return True
         alone = [self._plain(piece.make()[:1].to(self.device)) for piece in checked.values()]
-        return agree(embeddings[list(checked)], unit_length(torch.cat(alone)), self._tolerance)
+        return agree(embeddings[list(checked)], _joined(alone), self._tolerance)
+
+
+def _joined(outputs: list[Tensor]) -> Tensor:
+    return unit_length(torch.cat(outputs))

@@ -33,6 +33,12 @@ def in_lanes(work: Callable[[_T], _R], items: Sequence[_T]) -> list[_R]:
     return list(results)
 
 
+def on_one_core(work: Callable[[], _R]) -> _R:
+    """For small steps between calls to `in_lanes`. On the calling thread they would wake PyTorch's
+    other threads, which takes longer than the steps, and those would then spin beside the lanes."""
+    return in_lanes(lambda _: work(), [None])[0]
+
+
 @cache
 def _free_a_large_block() -> None:
     """glibc then keeps blocks up to this size, in place of faulting in fresh pages every batch."""

@@ -11,7 +11,14 @@ from torch import Tensor, fx, nn
 _IN_PLACE_OPERATORS = ("iadd", "isub", "imul", "itruediv", "ifloordiv", "imod", "ipow", "setitem")
 _FRESH_LAYERS = (nn.Conv2d, nn.BatchNorm2d, nn.GroupNorm, nn.Linear, nn.MaxPool2d)
 _FRESH_CALLS = (operator.add, operator.sub, operator.mul, operator.truediv)
-_TRUSTED_PACKAGES = ("torch", "_operator", "math", "builtins")
+# These can't be traced, but keep no state between calls. So each is one step of a graph.
+_VISION_TRANSFORMERS = tuple(
+    f"transformers.models.{name}." for name in ("dinov2", "dinov2_with_registers", "vit")
+)
+_TRUSTED = (
+    *("torch.", "_operator.", "math.", "builtins."),
+    *("transformers.activations.", *_VISION_TRANSFORMERS),
+)
 _ONE_AT_A_TIME = threading.RLock()
 
 
@@ -40,10 +47,23 @@ class _Tracer(fx.Tracer):
     def proxy(self, node: fx.Node) -> fx.Proxy:
         return _Proxy(node, self)
 
+    def is_leaf_module(self, m: nn.Module, module_qualified_name: str) -> bool:
+        return _is_vision_transformer(m) or super().is_leaf_module(m, module_qualified_name)
+
     def call_module(self, m: nn.Module, forward: Callable[..., Any], args: Any, kwargs: Any) -> Any:
         if threading.current_thread() is not self._thread:
             return forward(*args, **kwargs)
         return super().call_module(m, forward, args, kwargs)
+
+
+class _Measuring(fx.Interpreter):
+    largest = 0
+
+    def run_node(self, n: fx.Node) -> Any:
+        value = super().run_node(n)
+        if isinstance(value, Tensor) and n.op != "get_attr":
+            self.largest = max(self.largest, value.numel())
+        return value
 
 
 def traced_copy(encoder: nn.Module) -> fx.GraphModule:
@@ -61,19 +81,18 @@ def traced_copy(encoder: nn.Module) -> fx.GraphModule:
     return traced
 
 
-def is_all_torch(traced: fx.GraphModule) -> bool:
-    """False if some of the user's code still runs: a wrapped function or a parametrisation."""
+def is_shareable(traced: fx.GraphModule) -> bool:
+    """Among threads. Not if the user's code still runs: a wrapped function or a parametrisation."""
     calls = (node.target for node in traced.graph.nodes if node.op == "call_function")
     parts = *calls, *(type(layer) for layer in traced.modules())
-    return all(str(part.__module__).split(".")[0] in _TRUSTED_PACKAGES for part in parts)
+    return all(f"{part.__module__}.".startswith(_TRUSTED) for part in parts)
 
 
 def largest_tensor(traced: fx.GraphModule, images: Tensor) -> int:
     """The most values that any step gives for these images."""
-    run = fx.Interpreter(traced, garbage_collect_values=False)
+    run = _Measuring(traced)
     run.run(images)
-    steps = (value for node, value in run.env.items() if node.op != "get_attr")
-    return max(value.numel() for value in steps if isinstance(value, Tensor))
+    return run.largest
 
 
 def has_hooks(encoder: nn.Module) -> bool:
@@ -88,6 +107,10 @@ def private_input(node: fx.Node) -> fx.Node | None:
     """The node's first input, if nothing else reads it."""
     source = node.args[0] if node.args else None
     return source if isinstance(source, fx.Node) and len(source.users) == 1 else None
+
+
+def _is_vision_transformer(module: nn.Module) -> bool:
+    return type(module).__module__.startswith(_VISION_TRANSFORMERS)
 
 
 def _writes_in_place(traced: fx.GraphModule, node: fx.Node) -> bool:

@@ -50,7 +50,7 @@ class Winograd(nn.Module):
 
 
 def convolve(maps: Tensor, tile: int, filters: Tensor, bias: Tensor | None, at_once: int) -> Tensor:
-    """With padding of 1, `transformed_filters`, and `at_once` maps at a time. Channels come last."""
+    """With padding of 1 and `transformed_filters`, `at_once` maps at a time, channels-last."""
 
     def of(part: Tensor) -> Tensor:
         count, height, width, channels = part.shape
@@ -61,7 +61,9 @@ def convolve(maps: Tensor, tile: int, filters: Tensor, bias: Tensor | None, at_o
         return outward(products.flatten(0, 1)).view(count, height, width, -1)
 
     pixels = maps.permute(0, 2, 3, 1)
-    output = of(pixels) if maps.shape[0] <= at_once else torch.cat([*map(of, pixels.split(at_once))])
+    output = (
+        of(pixels) if maps.shape[0] <= at_once else torch.cat([*map(of, pixels.split(at_once))])
+    )
     return output.permute(0, 3, 1, 2)
 
 

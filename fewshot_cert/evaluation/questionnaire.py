@@ -24,12 +24,11 @@ class Questionnaire:
         plans = {certifier: certifier.plan(self._goal) for certifier in protocol.certifiers}
         self.slots: dict[int, list[Slot]] = defaultdict(list)  # of each image
         for number, (episode, head) in heads.items():
-            questions = [Question(head, c, self._goal, plan) for c, plan in plans.items()]
             asked = (
-                (int(image), label, question)
+                (int(image), label, Question(head, certifier, self._goal, plan, expected=label))
                 for label, images in zip(episode.labels, episode.query, strict=True)
                 for image in images
-                for question in questions
+                for certifier, plan in plans.items()
             )
             for position, (image, label, question) in enumerate(asked):
                 self.slots[image].append(Slot(number, position, label, question))
@@ -39,5 +38,5 @@ class Questionnaire:
 
     def key(self, image: int, draws_key: str) -> str:
         """A digest of all that the answers about this image depend on."""
-        asked = [(q.head.fingerprint, q.certifier.bound) for q in self.questions(image)]
+        asked = [(q.head.fingerprint, q.certifier.bound, q.expected) for q in self.questions(image)]
         return fingerprint([draws_key, self._goal, asked])

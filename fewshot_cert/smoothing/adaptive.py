@@ -10,7 +10,7 @@ from fewshot_cert.bounds.budget import Plan
 from fewshot_cert.smoothing.certificate import Certificate
 from fewshot_cert.smoothing.certifiers import Certifier
 from fewshot_cert.smoothing.goal import Goal
-from fewshot_cert.smoothing.margins import Draws, LinearHead
+from fewshot_cert.smoothing.margins import Draws, Label, LinearHead
 from fewshot_cert.smoothing.sampler import WINDOW, NoisyEmbeddings, Sampler
 
 _DRAWS_FOR_A_LABEL = 256  # even when no radius is in reach, a label is worth this many
@@ -31,6 +31,7 @@ class Question:
     certifier: Certifier
     goal: Goal
     plan: Plan
+    expected: Label | None = None  # if given, no other label's radius is pursued
 
     def certificate(self, finding: Finding, sampler: Sampler) -> Certificate:
         return Certificate(
@@ -72,13 +73,16 @@ class _Inquiry:
         self.seconds += time.perf_counter() - began
 
     def _settled(self, draws: Draws) -> bool:
-        open_radii = [radius for radius in self.question.goal.radii if radius >= self.radius]
-        if not open_radii or open_radii[0] == 0:
-            return self.winner is not None and not any(open_radii)
-        if self.winner is None and self.samples < _DRAWS_FOR_A_LABEL:
+        question = self.question
+        open_radii = [radius for radius in question.goal.radii if radius >= self.radius]
+        if self.winner is not None:
+            unwanted = question.expected not in (None, question.head.labels[self.winner])
+            if unwanted or not any(open_radii):
+                return True
+        elif self.samples < _DRAWS_FOR_A_LABEL:
             return False
-        hoped = self.question.certifier.hoped_radius(draws, self.question.plan)
-        return self.sigma * hoped < open_radii[0]
+        aim = min(open_radii, default=0.0) + question.goal.tolerance
+        return aim > 0 and self.sigma * question.certifier.hoped_radius(draws, question.plan) < aim
 
 
 def settling(

@@ -3,6 +3,7 @@
 import os
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
+from functools import partial
 from typing import TypedDict, Unpack
 
 import numpy as np
@@ -15,7 +16,6 @@ from fewshot_cert.encoders.checkpoint import (
     read_checkpoint,
     write_checkpoint,
 )
-from fewshot_cert.encoders.fingerprint import fingerprint
 from fewshot_cert.encoders.precision import at_precision
 from fewshot_cert.errors import InputError
 from fewshot_cert.progress import progress_bar
@@ -23,7 +23,7 @@ from fewshot_cert.smoothing.adaptive import Question
 from fewshot_cert.smoothing.certificate import Certificate
 from fewshot_cert.smoothing.certifiers import certifier_for
 from fewshot_cert.smoothing.goal import DEFAULT_ALPHA, Goal
-from fewshot_cert.smoothing.images import checked_images, unit_pixels
+from fewshot_cert.smoothing.images import checked_images
 from fewshot_cert.smoothing.limits import require_within_limits
 from fewshot_cert.smoothing.margins import Label, LinearHead
 from fewshot_cert.smoothing.noise import seed_or_entropy
@@ -232,6 +232,8 @@ class SmoothedClassifier:
         radius: float | Sequence[float] | None = None,
         alpha: float = DEFAULT_ALPHA,
         max_samples: int | None = None,
+        tolerance: float = 0.0,
+        expected: Iterable[Label] | Tensor | np.ndarray | None = None,
         seed: int | None = None,
     ) -> list[Certificate]:
         """A label and an ℓ2 radius for each of the images (N, C, H, W).
@@ -244,10 +246,18 @@ class SmoothedClassifier:
             radius: instead of `n`, stop once this radius, or each of several, is certified or
                 looks hopeless.
             max_samples: where to give up and abstain: by default 16·n, or 16,000.
+            tolerance: with `radius`, also give up where the draws could at best pass it by less
+                than this. Those close calls take most of the time.
+            expected: with `radius`, a label for each image. Sampling stops once another has won,
+                since that one's radius adds nothing to certified accuracy.
             seed: for experiments only. Noise that an adversary can know voids the guarantee.
         """
-        goal = Goal.to_certify(alpha=alpha, n=n, radius=radius, max_samples=max_samples)
-        return self._answer(images, goal, seed)
+        goal = Goal.to_certify(
+            alpha=alpha, n=n, radius=radius, max_samples=max_samples, tolerance=tolerance
+        )
+        return self._answer(
+            images, goal, seed, None if expected is None else plain_labels(expected)
+        )
 
     def predict(
         self,
@@ -268,24 +278,36 @@ class SmoothedClassifier:
         """The scores that the enrolled images give, on unit-length embeddings."""
         return self._support.head()
 
-    def _answer(self, images: Images, goal: Goal, seed: int | None) -> list[Certificate]:
+    def _answer(
+        self, images: Images, goal: Goal, seed: int | None, expected: Sequence[Label] | None = None
+    ) -> list[Certificate]:
         images, head = checked_images(images, self._shape), self.linear_head()
         seed = seed_or_entropy(seed)
         require_within_limits(classes=len(head.labels), n=goal.n)
         require_reachable_by(head, self._certifier, goal, self.sigma)
+        if expected is not None:
+            _require_expectable(expected, head.labels, len(images))
         if len(images):
-            self._support.require_dimension(self.sampler.clean(images[:1]))
-        question = Question(head, self._certifier, goal, self._certifier.plan(goal))
+            self._support.require_dimension(self.sampler.dimension(images[0]))
+        ask = partial(Question, head, self._certifier, goal, self._certifier.plan(goal))
+        questions = [ask(label) for label in expected or [None] * len(images)]
         with progress_bar("certifying", len(images), shown=self._progress) as bar:
-            found = dict(settle(self._cases(question, images, seed), self.sampler, bar.update))
-        return [question.certificate(found[index][0], self.sampler) for index in range(len(images))]
+            found = dict(settle(self._cases(questions, images, seed), self.sampler, bar.update))
+        return [q.certificate(found[index][0], self.sampler) for index, q in enumerate(questions)]
 
-    def _cases(self, question: Question, images: Tensor, seed: int) -> Iterator[Case[int]]:
+    def _cases(self, questions: list[Question], images: Tensor, seed: int) -> Iterator[Case[int]]:
         seen: Counter[str] = Counter()  # copies of one image must not fail together
-        for index, image in enumerate(images):
-            pixels = fingerprint([unit_pixels(image)])
-            yield Case(index, [question], self.sampler.noisy(image, seed=seed, repeat=seen[pixels]))
-            seen[pixels] += 1
+        for index, (question, image) in enumerate(zip(questions, images, strict=True)):
+            yield Case(index, [question], self.sampler.noisy(image, seed=seed, seen=seen))
+
+
+def _require_expectable(expected: Sequence[Label], classes: Sequence[Label], images: int) -> None:
+    if len(expected) != images:
+        raise InputError(f"{images} images need as many `expected` labels, got {len(expected)}")
+    if unknown := set(expected) - set(classes):
+        raise InputError(
+            f"`expected` has {min(unknown, key=repr)!r}, which is not an enrolled class"
+        )
 
 
 def _checked_array(name: str, values: Tensor | np.ndarray, *, dimensions: int) -> Tensor:

@@ -21,6 +21,7 @@ class Goal:
     n: int | None = None
     radii: tuple[float, ...] = ()
     max_samples: int | None = None
+    tolerance: float = 0.0  # a radius is given up once it can't be passed by this much
 
     def __post_init__(self) -> None:
         if not (is_number(self.alpha) and 0 < self.alpha < 1):
@@ -35,6 +36,11 @@ class Goal:
             if count > limit:
                 raise InputError(f"`{name}` is {count:,}, past the limit of {limit:,}: lower it")
             object.__setattr__(self, name, int(count))
+        if not (is_number(self.tolerance) and self.tolerance >= 0):
+            raise InputError(f"`tolerance` must be a number from 0, got {self.tolerance!r}")
+        object.__setattr__(self, "tolerance", float(self.tolerance))
+        if self.tolerance and not self.radii:
+            raise InputError("`tolerance` says when to give up on a `radius`: give one too")
         if self.n and self.radii:
             raise InputError("give `n` (the best radius from n draws) or `radius`, not both")
         if self.n and self.max_samples and self.max_samples < self.n:
@@ -48,14 +54,15 @@ class Goal:
         n: int | None,
         radius: float | Sequence[float] | None,
         max_samples: int | None,
+        tolerance: float,
     ) -> "Goal":
         """The goal of a call to `certify`, which without `n` or `radius` takes the default n."""
         if radius is None:
-            return cls(alpha, DEFAULT_N if n is None else n, (), max_samples)
+            return cls(alpha, DEFAULT_N if n is None else n, (), max_samples, tolerance)
         radii = np.ravel(radius).tolist()
         if not radii or not all(is_number(r) and r >= 0 for r in radii):
             raise InputError(f"`radius` must be a number from 0, or a list of them, got {radius!r}")
-        return cls(alpha, n, tuple(sorted({float(r) for r in radii})), max_samples)
+        return cls(alpha, n, tuple(sorted({float(r) for r in radii})), max_samples, tolerance)
 
     @property
     def label_only(self) -> bool:

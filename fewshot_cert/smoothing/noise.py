@@ -6,7 +6,7 @@ import secrets
 import torch
 from torch import Tensor
 
-from fewshot_cert.encoders.batching import is_accelerator
+from fewshot_cert.encoders.batching import images_within, is_accelerator
 from fewshot_cert.errors import InputError
 from fewshot_cert.smoothing.arguments import is_whole
 
@@ -40,8 +40,7 @@ class NoiseStream:
 
     def __init__(self, seed: int, shape: torch.Size, device: torch.device) -> None:
         values = _ACCELERATOR_BLOCK_VALUES if is_accelerator(device) else _CPU_BLOCK_VALUES
-        fitting = max(1, min(values // shape.numel(), _LARGEST_BLOCK))
-        self._block_size = 2 ** (fitting.bit_length() - 1)
+        self._block_size = min(images_within(values, shape.numel(), at_least=1), _LARGEST_BLOCK)
         self._seed, self._shape, self._device = seed, shape, device
         self._latest = -1, torch.empty(0)  # a block's index and its draws
 

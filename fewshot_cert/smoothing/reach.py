@@ -21,7 +21,7 @@ def require_reachable(
         plan = certifier.plan(replace(goal, max_samples=max_samples))
         return sigma * certifier.ceiling(threshold, classes, plan)
 
-    radius = max(goal.radii, default=0.0)
+    radius = max(goal.radii, default=0.0) + goal.tolerance
     if radius == 0 or threshold == -1 or ceiling(goal.max_samples) > radius:
         return
     limit = certifier.plan(goal).max_samples
@@ -33,8 +33,9 @@ def require_reachable(
     else:
         needed = bisect_left(range(enough), True, lo=limit, key=lambda n: ceiling(n) > radius)
         way_out = f"it needs at least {needed:,} samples, so raise `max_samples` or `sigma`"
+    asked = f"radius {radius:g}{', with the `tolerance`,' * bool(goal.tolerance)}"
     raise InputError(
-        f"radius {radius:g} is out of reach: with {limit:,} samples at σ = {sigma:g} and α = "
+        f"{asked} is out of reach: with {limit:,} samples at σ = {sigma:g} and α = "
         f"{goal.alpha:g}, `{certifier.bound}` certifies at most {ceiling(limit):.3g}; {way_out}"
     )
 

@@ -1,6 +1,7 @@
 """Settling many images in shared rounds of draws. As one finishes, the next takes its place."""
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from functools import partial
 from typing import Generic, NamedTuple, TypeVar
 
 from torch import Tensor
@@ -10,6 +11,7 @@ from fewshot_cert.smoothing.certificate import Certificate
 from fewshot_cert.smoothing.sampler import NoisyEmbeddings, Sampler
 
 _MOST_OPEN = 32  # images; each holds its draws so far
+_FEW_CLASSES = 32  # scoring more of them is worth all the cores
 _Key = TypeVar("_Key")
 
 
@@ -28,6 +30,15 @@ class _Open(Generic[_Key]):
         self.key, self.embeddings = case.key, case.embeddings
         self.steps = settling(case.questions, case.embeddings, sampler.sigma, advance)
         self.wanted = next(self.steps)
+        self.classes = max(len(question.head.labels) for question in case.questions)
+
+    def read(self) -> list[Finding] | None:
+        """Take in the draws that it wanted. Gives the findings if they settle it."""
+        try:
+            self.wanted = next(self.steps)
+        except StopIteration as finished:
+            return finished.value
+        return None
 
 
 def settle(
@@ -43,12 +54,15 @@ def settle(
     open_cases: list[_Open[_Key]] = []
     while served := _next_round(open_cases, waiting, sampler):
         sampler.draw({each.embeddings: each.wanted for each in served})
-        for each in served:
-            try:
-                each.wanted = next(each.steps)
-            except StopIteration as finished:
+        read = partial(list, map(_Open.read, served))
+        light = all(each.classes <= _FEW_CLASSES for each in served)
+        found = (
+            sampler.encoder.between_batches(read, served[0].embeddings.shape) if light else read()
+        )
+        for each, findings in zip(served, found, strict=True):
+            if findings is not None:
                 open_cases.remove(each)
-                yield each.key, finished.value
+                yield each.key, findings
 
 
 def answer(

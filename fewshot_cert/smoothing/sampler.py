@@ -2,6 +2,7 @@
 
 import math
 import time
+from collections import Counter
 from collections.abc import Mapping, Sequence
 from functools import partial
 from itertools import pairwise
@@ -50,10 +51,22 @@ class Sampler:
         noisy = image + self.sigma * torch.from_numpy(noise).float()
         return self.encoder.embed([Piece.of(torch.stack([image, noisy]))], image.shape).cpu()
 
-    def noisy(self, image: Tensor, *, seed: int, repeat: int = 0) -> "NoisyEmbeddings":
-        """The draws for a query, keyed by its pixels. Each `repeat` gives independent ones."""
-        image = unit_pixels(image)
-        key = derived_seed(seed, "query", fingerprint([image]), repeat)
+    def dimension(self, image: Tensor) -> int:
+        """Of the embeddings of images like this one."""
+        self.encoder.prepare(unit_pixels(image), self.sigma)
+        return self.encoder.dimension(image.shape)
+
+    def noisy(
+        self, image: Tensor, *, seed: int, seen: Counter[str] | None = None
+    ) -> "NoisyEmbeddings":
+        """The draws for a query, keyed by its pixels.
+
+        It is counted in `seen`, and each copy of an image there gets independent draws.
+        """
+        image, seen = unit_pixels(image), Counter() if seen is None else seen
+        pixels = fingerprint([image])
+        key = derived_seed(seed, "query", pixels, seen[pixels])
+        seen[pixels] += 1
         image = image.to(self.encoder.device)
         self.encoder.prepare(image, self.sigma)
         return NoisyEmbeddings(self, image, NoiseStream(key, image.shape, image.device))
@@ -64,8 +77,12 @@ class Sampler:
         pieces = {each: missing for each, stop in wanted.items() if (missing := each.lacking(stop))}
         if not pieces:
             return
+        # Lanes that would wait for the last pieces draw ahead, for the furthest image.
+        furthest, count = max(pieces, key=wanted.__getitem__), sum(map(len, pieces.values()))
+        idle = min(-count % self.encoder.lanes(furthest.shape), count)
+        pieces[furthest] = furthest.lacking(wanted[furthest], ahead=idle)
         everything = [piece for missing in pieces.values() for piece in missing]
-        fresh = self.encoder.embed(everything, next(iter(pieces)).shape, pack=True)
+        fresh = self.encoder.embed(everything, furthest.shape, pack=True)
         seconds_a_draw = (time.perf_counter() - began) / len(fresh)
         counts = [sum(piece.size for piece in missing) for missing in pieces.values()]
         for each, rows in zip(pieces, fresh.split(counts), strict=True):
@@ -83,8 +100,8 @@ class NoisyEmbeddings:
         self._sampler, self.shape = sampler, image.shape
         self._noisy = partial(stream.add_to, image, sampler.sigma)
         self._piece_size = sampler.encoder.piece_size(image.shape)
-        self._rows = torch.empty(0)
-        self._first = self._end = 0  # of the draws in the rows
+        self._parts: list[Tensor] = []
+        self._first = self._end = 0  # of the draws in the parts
         self._drawn, self._seconds = 0, 0.0
 
     def __call__(self, start: int, stop: int) -> Tensor:
@@ -92,7 +109,9 @@ class NoisyEmbeddings:
         if stop > first + WINDOW:
             return torch.cat([self(start, first + WINDOW), self(first + WINDOW, stop)])
         self._sampler.draw({self: stop})
-        return self._rows[start - first : stop - first]
+        if len(self._parts) > 1:
+            self._parts = [torch.cat(self._parts)]
+        return self._parts[0][start - first : stop - first]
 
     @property
     def seconds_a_draw(self) -> float:
@@ -102,12 +121,13 @@ class NoisyEmbeddings:
         """Whether draw `stop` − 1 is at hand."""
         return self._first < stop <= self._end
 
-    def lacking(self, stop: int) -> list[Piece]:
-        """Move to the window of draw `stop` − 1. Gives the pieces to embed and `append`."""
+    def lacking(self, stop: int, *, ahead: int = 0) -> list[Piece]:
+        """Move to the window of draw `stop` − 1. Gives the pieces to embed and `append`, and up to
+        `ahead` more."""
         if (first := (stop - 1) // WINDOW * WINDOW) != self._first:
             self._first = self._end = first
         edges = [self._end]
-        while edges[-1] < stop:
+        while edges[-1] < first + WINDOW and edges[max(len(edges) - 1 - ahead, 0)] < stop:
             # Pieces start small, since many questions are settled by a few dozen draws.
             size = min(self._piece_size, max(edges[-1], FIRST_READ))
             edges.append(min(edges[-1] + size, first + WINDOW))
@@ -117,6 +137,6 @@ class NoisyEmbeddings:
         ]
 
     def append(self, rows: Tensor, seconds: float) -> None:
-        self._rows = torch.cat([self._rows, rows]) if self._end > self._first else rows
+        self._parts = [*self._parts, rows] if self._end > self._first else [rows]
         self._end, self._drawn = self._end + len(rows), self._drawn + len(rows)
         self._seconds += seconds

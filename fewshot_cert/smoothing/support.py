@@ -31,16 +31,16 @@ class SupportSet:
         new = {label for label in labels if label not in self.classes}
         require_within_limits(classes=len(self.classes) + len(new))
 
-    def require_dimension(self, embeddings: Tensor) -> None:
-        if self._blocks and embeddings.shape[1] != self._blocks[0].shape[1]:
+    def require_dimension(self, dimension: int) -> None:
+        if self._blocks and dimension != self._blocks[0].shape[1]:
             raise InputError(
-                f"the encoder gives vectors of dimension {embeddings.shape[1]}, but the "
+                f"the encoder gives vectors of dimension {dimension}, but the "
                 f"prototypes have dimension {self._blocks[0].shape[1]}"
             )
 
     def add(self, embeddings: Tensor, labels: Sequence[Label]) -> None:
         self.require_room(labels)
-        self.require_dimension(embeddings)
+        self.require_dimension(embeddings.shape[1])
         if labels:
             self._blocks.append(embeddings)
             self.labels += labels

@@ -41,8 +41,9 @@ def test_a_saved_backbone_needs_no_model_folder(tmp_path, family):
     assert classifier.predict(grey, seed=0) == [0, 1, 2]
 
 
-def test_a_resnet_is_rewritten(tmp_path):
-    tiny_backbone(tmp_path, "resnet")
+@pytest.mark.parametrize("family", FAMILIES)
+def test_a_backbone_runs_in_lanes(tmp_path, family):
+    tiny_backbone(tmp_path, family)
     encoder = InferenceEncoder(pretrained_encoder(tmp_path, image_size=16, resolution=24))
     encoder.prepare(IMAGES[0], 0.25)
     assert encoder._routes[IMAGES.shape[1:]].form.lane_size

@@ -10,6 +10,7 @@ from torch.nn import functional
 from fewshot_cert.encoders.batching import Piece
 from fewshot_cert.encoders.conv4 import Conv4
 from fewshot_cert.encoders.inference import InferenceEncoder
+from fewshot_cert.encoders.lanes import lane_count
 from fewshot_cert.encoders.resnet6 import ResNet6
 from fewshot_cert.encoders.resnet12 import ResNet12
 from fewshot_cert.encoders.tracing import traced_copy
@@ -136,7 +137,8 @@ def operations(encoder, images=IMAGES):
 
 
 def embedded(encoder, *batches, **options):
-    return encoder.embed([Piece.of(batch, **options) for batch in batches], IMAGES.shape[1:])
+    pieces = [Piece.of(batch)._replace(**options) for batch in batches]
+    return encoder.embed(pieces, IMAGES.shape[1:])
 
 
 @pytest.mark.parametrize("name", ENCODERS)
@@ -165,10 +167,32 @@ def test_ordinary_networks_get_every_rewrite(name):
     assert encoder._routes[IMAGES.shape[1:]].form.layout == torch.channels_last
 
 
-def test_wide_convolutions_use_winograd_except_for_gradients():
+def test_wide_convolutions_use_winograd_for_gradients_too():
     encoder = prepared(trained(ENCODERS["wide"]()))
     assert "aten::bmm" in operations(encoder)
-    assert "aten::bmm" not in operations(encoder, IMAGES.clone().requires_grad_())
+    assert "aten::bmm" in operations(encoder, IMAGES.clone().requires_grad_())
+
+
+@pytest.mark.parametrize("name", ["conv4", "resnet12", "wide"])
+def test_the_fast_form_has_the_gradients_of_the_plain_one(name):
+    torch.manual_seed(0)
+    module, images = trained(ENCODERS[name]()).eval(), IMAGES.clone().requires_grad_()
+    outputs = prepared(module).differentiable(images, unit_length=False), module(images).flatten(1)
+    fast, plain = (torch.autograd.grad(each[:, :5].sum(), images)[0] for each in outputs)
+    errors = (fast - plain).flatten(1).norm(dim=1) / plain.flatten(1).norm(dim=1)
+    assert errors.median() < 1e-4
+    assert errors.max() < 0.05  # rounding may change which value a pool or a ReLU passes
+
+
+@pytest.mark.parametrize(("scale", "folded"), [(0.5, True), (-0.5, False), (0.0, False)])
+def test_batch_norm_after_pooling_is_folded_only_if_every_channel_rises(scale, folded):
+    module = trained(nn.Sequential(nn.Conv2d(3, 4, 3), nn.MaxPool2d(2), nn.BatchNorm2d(4))).eval()
+    module[2].weight.data = torch.tensor([1, 2, scale, 3])
+    encoder = prepared(module)
+    assert ("aten::batch_norm" not in operations(encoder)) == folded
+    assert encoder.lanes(IMAGES.shape[1:]) == lane_count()  # it is rewritten all the same
+    plain = functional.normalize(module(IMAGES).flatten(1).double())
+    torch.testing.assert_close(embedded(encoder, IMAGES), plain, atol=1e-6, rtol=0)
 
 
 def quantise_per_batch(images):

@@ -25,6 +25,18 @@ def test_it_is_within_rounding_of_the_exact_convolution(sides, bias, layout):
     assert (found - exact).norm() < 5e-6 * exact.norm()
 
 
+@pytest.mark.parametrize("sides", SIDES)
+def test_its_gradient_is_that_of_the_convolution_and_any_batch_is_split(sides):
+    torch.manual_seed(0)
+    direct, maps = nn.Conv2d(96, 128, 3, padding=1), torch.randn(35, 96, *sides, requires_grad=True)
+    upstream = torch.randn(35, 128, *sides)
+    found, exact = (
+        torch.autograd.grad(layer(maps), maps, upstream)[0]
+        for layer in (Winograd(direct, 32), direct)
+    )
+    assert (found - exact).norm() < 1e-5 * exact.norm()
+
+
 def test_thin_convolutions_stay_direct():
     assert best_tile(3, 64, (84, 84), 4) is None
     assert best_tile(64, 64, (1, 1), 32) is None

@@ -49,6 +49,24 @@ def test_a_radius_that_no_episode_could_reach_is_refused(episodes):
         certify_episodes(centred(), episodes, replace(PROTOCOL, goal=Goal(radii=(0.85,))))
 
 
+def test_the_radius_of_a_wrong_label_is_not_pursued_and_the_table_stays_the_same(episodes):
+    call = {"radius": [0, 0.1, 0.3], "max_samples": 2000}
+    goal = Goal(radii=tuple(call["radius"]), max_samples=call["max_samples"])
+    protocol = replace(PROTOCOL, episodes=1, certifiers=BOUNDS[1:], goal=goal)
+    records = certify_episodes(centred(), episodes, protocol)
+    episode, pixels = episodes[0], episodes.split.pixels
+    classifier = SmoothedClassifier(centred(), 0.25, head="ridge", rule="median")
+    classifier.enroll(
+        pixels(episode.support.ravel()), sorted(2 * list(episode.labels), key=episode.labels.index)
+    )
+    pursued = classifier.certify(pixels(episode.query.ravel()), seed=4, **call)
+    assert [r.certificate.label for r in records] == [c.label for c in pursued]
+    saved = {True: 0, False: 0}
+    for record, certificate in zip(records, pursued, strict=True):
+        saved[record.correct] += certificate.samples - record.certificate.samples
+    assert saved[True] == 0 < saved[False]
+
+
 def jobs(glyphs):
     def episodes(shots):
         return Episodes(glyphs.splits["val"], ways=4, shots=shots, queries=1, seed=4)

@@ -51,6 +51,44 @@ class TestStopping:
     def test_radius_zero_waits_for_the_label(self, rule):
         assert self.certify(rule, 0.48, radius=[0, 0.2]).label == "a"
 
+    def test_a_tolerance_gives_up_a_close_call_and_keeps_a_clear_one(self, rule):
+        radii = [0.02, self.certify(rule, 0.35, n=16_000).radius]
+        exact = self.certify(rule, 0.35, radius=radii)
+        tolerant = self.certify(rule, 0.35, radius=radii, tolerance=0.02)
+        assert 0.02 < tolerant.radius <= exact.radius < 0.106
+        assert tolerant.samples < exact.samples / 2
+
+    def test_a_tolerance_gives_up_a_tie_at_radius_zero(self, rule):
+        assert self.certify(rule, 0.5, radius=0).samples == 16_000
+        tolerant = self.certify(rule, 0.5, radius=0, tolerance=0.02)
+        assert tolerant.label is None
+        assert 256 <= tolerant.samples < 2000
+
+    def test_sampling_stops_once_another_label_than_the_expected_one_has_won(self, rule):
+        plain = self.certify(rule, 0.35, radius=0.08)
+        assert self.certify(rule, 0.35, radius=0.08, expected=["a"]) == plain
+        other = self.certify(rule, 0.35, radius=0.08, expected=["b"])
+        assert other.label == "a"
+        assert 0 < other.radius < 0.08 < plain.radius
+        assert other.samples < plain.samples / 2
+
+
+@pytest.mark.parametrize(
+    ("call", "message"),
+    [
+        ({"tolerance": 0.01}, "give one too"),
+        ({"radius": 0.1, "tolerance": -1}, "number from 0"),
+        ({"radius": 0.1, "tolerance": float("nan")}, "number from 0"),
+        ({"radius": 0.1, "tolerance": 5}, "with the `tolerance`, is out of reach"),
+        ({"radius": 0.1, "expected": ["a"]}, "3 images need as many `expected` labels, got 1"),
+        ({"radius": 0.1, "expected": ["a", "b", 2]}, "2, which is not an enrolled class"),
+        ({"radius": 0.1, "expected": "abc"}, "must be a list"),
+    ],
+)
+def test_a_senseless_tolerance_or_expectation_is_refused(call, message):
+    with pytest.raises(ValueError, match=message):
+        enrolled().certify(corners(), **call)
+
 
 @pytest.mark.parametrize("bound", ["quantile", "probit", "median", "cohen"])
 def test_a_radius_out_of_reach_says_how_many_samples_it_needs(bound):

@@ -54,6 +54,20 @@ def test_images_get_together_what_each_gets_alone(request, bound, call):
     assert enrolled(bound=bound, batch_size=48).certify(QUERIES, seed=0, **call) == alone
 
 
+@pytest.mark.parametrize("lanes", [3, 16])
+def test_idle_lanes_draw_ahead_and_change_no_result(monkeypatch, lanes):
+    classifier, queries = random_classifier()
+    call = {"radius": [0, 0.02], "max_samples": 2500, "seed": 0}
+    expected = classifier.certify(queries, **call)
+    monkeypatch.setattr(classifier.sampler.encoder, "lanes", lambda shape: lanes)
+    assert classifier.certify(queries, **call) == expected
+    piece = classifier.sampler.encoder.piece_size(queries.shape[1:])
+    draws = classifier.sampler.noisy(queries[0], seed=0)
+    draws(0, piece)
+    draws(piece, 3 * piece)
+    assert draws.reaches(4 * piece)
+
+
 def test_finished_images_leave_and_others_take_their_place():
     rounds = rounds_of(classifier := enrolled())
     labels = classifier.predict(torch.cat([between(0.5), *[between(0)] * 100]), seed=0)
