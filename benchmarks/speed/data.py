@@ -4,6 +4,7 @@ import os
 import tracemalloc
 from collections.abc import Callable
 from functools import partial
+from io import BytesIO
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
@@ -22,7 +23,7 @@ SHAPES = {
     "cub": (84, 3),
     "omniglot": (28, 1),
 }
-FOLDERS = 2_000, 20_000
+FOLDERS, CAMERA_PHOTOS = (2_000, 20_000), 48
 
 
 def openings(name: str, opened: Callable[[], Store], scratch: Path) -> list[str]:
@@ -49,6 +50,14 @@ def write_folder(folder: Path, images: int) -> None:
         path = folder / f"class{index // 100}" / f"{index}.jpg"
         path.parent.mkdir(parents=True, exist_ok=True)
         Image.fromarray(rng.integers(0, 256, (84, 84, 3), np.uint8)).save(path)
+
+
+def write_camera_photos(folder: Path) -> None:
+    coarse = np.random.default_rng(0).integers(0, 256, (300, 400, 3), np.uint8)
+    Image.fromarray(coarse).resize((4000, 3000)).save(photo := BytesIO(), "JPEG", quality=90)
+    (folder / "class").mkdir(parents=True)
+    for index in range(CAMERA_PHOTOS):
+        (folder / "class" / f"{index}.jpg").write_bytes(photo.getvalue())
 
 
 def episode_seconds(root: Path) -> float:
@@ -81,6 +90,9 @@ def report(options: Options) -> None:
             write_folder(folder := scratch / f"{images}_photos", images)
             rows.append(openings("84×84 JPEG files", partial(folder_store, folder), scratch))
             peaks.append(f"{allocated(folder, scratch / 'traced'):.1f} MB")
+        if not options.quick:
+            write_camera_photos(folder := scratch / "camera")
+            rows.append(openings("12-megapixel JPEG files", partial(folder_store, folder), scratch))
         show("Opening data", ["set", "images", "first, s", "later, s"], rows)
         print(f"\nOn the JPEG files Python holds at most {' and '.join(peaks)}")
         print(f"An episode of 100 images at 84×84: {1000 * episode_seconds(root):.2f} ms")

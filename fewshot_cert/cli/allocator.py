@@ -1,9 +1,17 @@
-"""Tuning the C allocator. It is process-wide, so only the commands do it."""
+"""Tuning how memory is freed. It is process-wide, so only the commands do it."""
 
+import atexit
 import ctypes
+import gc
 import platform
 
 _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD, _M_MMAP_MAX = -1, -3, -4
+
+
+def collect_less_often() -> None:
+    """Searching all that PyTorch and Lightning import for cycles takes a second of each start."""
+    gc.set_threshold(*gc.get_threshold()[:2], 1000)
+    atexit.register(gc.freeze)
 
 
 def keep_large_blocks() -> None:

@@ -1,17 +1,9 @@
 """The certifying command."""
 
-from functools import partial
 from pathlib import Path
 
-from fewshot_cert.cli.checkpoints import configured_checkpoint
-from fewshot_cert.cli.images_run import certify_images
-from fewshot_cert.cli.images_settings import ImagesSettings
-from fewshot_cert.cli.inheritance import Trained, for_a_benchmark, for_images
 from fewshot_cert.cli.job import Job
 from fewshot_cert.cli.launch import launch
-from fewshot_cert.cli.run_folder import require_usable
-from fewshot_cert.cli.settings import CertifySettings
-from fewshot_cert.encoders.checkpoint import Checkpoint
 
 
 def main(config_folder: Path | None = None) -> None:
@@ -19,24 +11,6 @@ def main(config_folder: Path | None = None) -> None:
 
 
 def _job(job: Job) -> None:
-    checkpoint = configured_checkpoint(job.config)
-    trained = Trained.of(checkpoint)
-    if job.config["images"] is None:
-        _on_a_benchmark(job, checkpoint, trained)
-    else:
-        settings = ImagesSettings.checked(for_images(job.config, trained))
-        certify_images(job.output, settings, checkpoint)
+    from fewshot_cert.cli.certify_job import certify_job  # `--help` needn't wait for PyTorch
 
-
-def _on_a_benchmark(job: Job, checkpoint: Checkpoint, trained: Trained) -> None:
-    from fewshot_cert.cli.analysis_settings import chosen_analyses  # slow, and only for benchmarks
-
-    settings = CertifySettings.checked(for_a_benchmark(job.config, trained))
-    chosen_analyses(settings)
-    companions = CertifySettings.possible(for_a_benchmark(c, trained) for c in job.companions)
-    require_usable(job.output)
-    # A mistyped setting needn't wait for Lightning.
-    from fewshot_cert.cli.certifying_run import certify
-    from fewshot_cert.cli.processes import on_every_rank
-
-    on_every_rank(partial(certify, job, settings, companions, checkpoint), settings)
+    certify_job(job)

@@ -5,7 +5,6 @@ from functools import cache
 from itertools import count
 from pathlib import Path
 
-import torch
 from filelock import BaseFileLock, FileLock, Timeout
 from omegaconf import OmegaConf
 
@@ -36,6 +35,8 @@ def take_one_gpu(folder: Path) -> BaseFileLock | None:
 def _visible_gpus() -> list[str]:
     if listed := os.environ.get("CUDA_VISIBLE_DEVICES"):
         return listed.split(",")
+    import torch  # only a launcher needs it this early
+
     return [str(index) for index in range(torch.cuda.device_count())]
 
 

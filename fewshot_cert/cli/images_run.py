@@ -1,6 +1,7 @@
 """One run that certifies a user's own images. It caches nothing and uploads nothing."""
 
 import sys
+from collections.abc import Iterator
 from dataclasses import replace
 from itertools import islice
 from pathlib import Path
@@ -17,8 +18,8 @@ from fewshot_cert.cli.images_settings import ImagesSettings
 from fewshot_cert.cli.inheritance import Trained
 from fewshot_cert.cli.provenance import provenance
 from fewshot_cert.cli.run_folder import RunFolder
-from fewshot_cert.data.image_reader import read_image
 from fewshot_cert.data.photos import image_files, support_files
+from fewshot_cert.data.reading_ahead import read_images
 from fewshot_cert.encoders.checkpoint import Checkpoint, precision_of
 from fewshot_cert.errors import InputError
 from fewshot_cert.progress import progress_bar
@@ -80,8 +81,7 @@ class _ImagesRun:
     def answer_all(self, output: Path) -> None:
         answers = self.answers
         try:
-            for path in self._files:
-                photo, pixels = self._read(path)
+            for photo, pixels in self._read(self._files):
                 line = answers.add(photo, None if pixels is None else self._certificate(pixels))
                 if len(answers.found) == 1:  # by now nothing is left to refuse
                     print(*answers.preamble(), *self._remarks, "", sep="\n")
@@ -139,8 +139,8 @@ class _ImagesRun:
         with progress_bar("enrolling", total, shown=self._progress) as bar:
             while chunk := list(islice(files, _ENROLLED_AT_ONCE)):
                 images, labels = [], []
-                for label, path in chunk:
-                    photo, pixels = self._read(path)
+                read = self._read([path for _, path in chunk])
+                for (label, _), (photo, pixels) in zip(chunk, read, strict=True):
                     support[label].append(photo)
                     if pixels is None:
                         print(printable(f"Left out of '{label}': {photo.error}"), file=sys.stderr)
@@ -154,13 +154,15 @@ class _ImagesRun:
             raise InputError(f"class '{min(lost)}' has no readable image: add one, or remove it")
         return support
 
-    def _read(self, path: str) -> tuple[Photo, NDArray[np.uint8] | None]:
-        settings = self._settings
-        try:
-            pixels = read_image(path, size=settings.image_size, channels=settings.channels)
-        except InputError as error:
-            return Photo(path, error=str(error)), None
-        return Photo(path, thumbnail(pixels)), pixels
+    def _read(self, paths: list[str]) -> Iterator[tuple[Photo, NDArray[np.uint8] | None]]:
+        channels, size, _ = self._settings.shape
+        for path, image in zip(
+            paths, read_images(paths, size=size, channels=channels), strict=True
+        ):
+            if isinstance(image, InputError):
+                yield Photo(path, error=str(image)), None
+            else:
+                yield Photo(path, thumbnail(image)), image
 
 
 def _remarks(settings: ImagesSettings, checkpoint: Checkpoint) -> list[str]:

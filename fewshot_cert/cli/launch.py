@@ -13,7 +13,7 @@ from hydra.core.hydra_config import HydraConfig
 from hydra.types import RunMode
 from omegaconf import DictConfig, OmegaConf
 
-from fewshot_cert.cli.allocator import keep_large_blocks
+from fewshot_cert.cli.allocator import collect_less_often, keep_large_blocks
 from fewshot_cert.cli.arguments import for_hydra
 from fewshot_cert.cli.gpus import register_resolvers, take_one_gpu
 from fewshot_cert.cli.job import Job
@@ -26,6 +26,7 @@ def launch(work: Callable[[Job], None], config_name: str, config_folder: Path | 
     """Do the work for each config that the command line asks for."""
     folder = config_folder or Path(str(files("fewshot_cert.conf")))
     os.environ["HYDRA_FULL_ERROR"] = "1"  # so that Hydra raises, and the message is ours
+    collect_less_often()
     allow_any_text()
     register_resolvers()
     sys.argv[1:] = for_hydra(sys.argv[1:])

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from datetime import datetime
 from pathlib import Path
 
+from fewshot_cert.cli.allocator import collect_less_often
 from fewshot_cert.cli.messages import allow_any_text, errors_in_one_line
 from fewshot_cert.cli.sweep import FAILED
 from fewshot_cert.errors import InputError
@@ -23,6 +24,7 @@ def main() -> None:
     options = parser.parse_args()
     folders: list[Path] = options.folders
     new = Path(f"outputs/report_{datetime.now():%Y-%m-%d_%H-%M-%S_%f}")
+    collect_less_often()
     allow_any_text()
     with errors_in_one_line():
         report_on(folders, options.output or (folders[0] if len(folders) == 1 else new))

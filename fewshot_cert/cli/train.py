@@ -6,7 +6,6 @@ from pathlib import Path
 from fewshot_cert.cli.job import Job
 from fewshot_cert.cli.launch import launch
 from fewshot_cert.cli.run_folder import require_usable
-from fewshot_cert.cli.settings import TrainSettings
 
 
 def main(config_folder: Path | None = None) -> None:
@@ -14,6 +13,8 @@ def main(config_folder: Path | None = None) -> None:
 
 
 def _job(job: Job) -> None:
+    from fewshot_cert.cli.settings import TrainSettings  # `--help` needn't wait for PyTorch
+
     settings = TrainSettings.checked(job.config)
     require_usable(job.output)
     # A mistyped setting needn't wait for Lightning.

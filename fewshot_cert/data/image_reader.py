@@ -11,6 +11,7 @@ from PIL import ExifTags, Image, ImageOps, UnidentifiedImageError
 from fewshot_cert.encoders.input_shape import checked_shape
 from fewshot_cert.errors import InputError
 
+Content = str | Path | io.BytesIO | Image.Image
 MOST_MEGAPIXELS = 150
 
 # Named, because Pillow hands some other formats to outside programs.
@@ -20,9 +21,7 @@ _READABLE = (".jpg", ".jpeg", ".jpe", ".jfif", ".png", ".webp", ".bmp", ".tif", 
 SUFFIXES = (*_READABLE, ".heic", ".heif", ".avif", ".jxl", ".jp2")
 
 
-def read_image(
-    image: str | Path | io.BytesIO | Image.Image, *, size: int, channels: int = 3
-) -> NDArray[np.uint8]:
+def read_image(image: Content, *, size: int, channels: int = 3) -> NDArray[np.uint8]:
     """The upright image's central square, as pixels (channels, size, size). Clear is white."""
     checked_shape((channels, size, size))
     if isinstance(image, Image.Image):
@@ -62,7 +61,8 @@ def _pixels(image: Image.Image, size: int, channels: int) -> NDArray[np.uint8]:
     if image.has_transparency_data:
         white = Image.new("RGBA", image.size, "white")
         image = Image.alpha_composite(white, image.convert("RGBA"))
-    image = image.convert("RGB")
+    if image.mode != "RGB":  # or it would be copied
+        image = image.convert("RGB")
     if channels == 1:
         image = image.convert("L")
     square = ImageOps.fit(image, (size, size), Image.Resampling.BICUBIC)

@@ -1,15 +1,14 @@
 """A user's own image files: in a folder for each class, or with no labels."""
 
 import os
-from contextlib import suppress
 from pathlib import Path
 
 import numpy as np
 import torch
 
-from fewshot_cert.data.image_reader import read_image
 from fewshot_cert.data.layouts.class_folders import class_pictures
 from fewshot_cert.data.layouts.files import all_files, is_image, note_left_out
+from fewshot_cert.data.reading_ahead import read_images
 from fewshot_cert.data.splits import Split
 from fewshot_cert.data.store import Store
 from fewshot_cert.encoders.fingerprint import fingerprint
@@ -49,9 +48,10 @@ def unlabelled_split(path: Path, *, image_size: int, channels: int) -> Split:
     """The readable ones of those images, as one class. They stay in memory, out of the cache."""
     files, images = image_files(path), {}
     with progress_bar("decoding images", len(files)) as bar:
-        for file in files:
-            with suppress(InputError):
-                images[file] = read_image(file, size=image_size, channels=channels)
+        decoded = read_images(files, size=image_size, channels=channels)
+        for file, image in zip(files, decoded, strict=True):
+            if not isinstance(image, InputError):
+                images[file] = image
             bar.update()
     note_left_out([file for file in files if file not in images], "images that can't be read")
     if not images:

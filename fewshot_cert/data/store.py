@@ -7,6 +7,7 @@ import hashlib
 import json
 import os
 from dataclasses import dataclass
+from itertools import tee
 from pathlib import Path
 from typing import Any
 
@@ -17,8 +18,8 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from fewshot_cert.atomic import replacing
-from fewshot_cert.data.image_reader import read_image
 from fewshot_cert.data.locations import cache_folder
+from fewshot_cert.data.reading_ahead import read_images
 from fewshot_cert.data.source import Source, declared_splits
 from fewshot_cert.encoders.fingerprint import fingerprint
 from fewshot_cert.errors import InputError
@@ -90,9 +91,13 @@ def _write(path: Path, source: Source, shape: tuple[int, int, int]) -> None:
         scratch.open("wb") as file,
         progress_bar("decoding images", source.size) as bar,
     ):
-        for picture in source.pictures():
+        pictures, ahead = tee(source.pictures())
+        decoded = read_images((p.content for p in ahead), size=shape[1], channels=shape[0])
+        for picture, image in zip(pictures, decoded, strict=True):
+            if isinstance(image, InputError):
+                raise image
             declared[picture.label, picture.split] = None
-            pixels = read_image(picture.content, size=shape[1], channels=shape[0]).tobytes()
+            pixels = image.tobytes()
             file.write(pixels)
             members.setdefault(picture.label, []).append(
                 (hashlib.sha1(pixels).digest(), len(names))

@@ -75,6 +75,6 @@ def _toom_cook(tile: int) -> tuple[Array, Array, Array]:
         finite = np.vander(np.array(_POINTS[: tile + 1], float), terms, increasing=True)
         return np.vstack([finite, np.eye(terms)[-1]])
 
-    inward = np.linalg.inv(evaluation(tile + 2)).T
+    inward: Array = np.linalg.inv(evaluation(tile + 2)).T.astype(float)
     inward[np.abs(inward) < 1e-9] = 0  # rounding, which would fill the sparse matrices
     return inward, evaluation(3), evaluation(tile).T

@@ -290,7 +290,7 @@ class SmoothedClassifier:
         if len(images):
             self._support.require_dimension(self.sampler.dimension(images[0]))
         ask = partial(Question, head, self._certifier, goal, self._certifier.plan(goal))
-        questions = [ask(label) for label in expected or [None] * len(images)]
+        questions = [ask()] * len(images) if expected is None else list(map(ask, expected))
         with progress_bar("certifying", len(images), shown=self._progress) as bar:
             found = dict(settle(self._cases(questions, images, seed), self.sampler, bar.update))
         return [q.certificate(found[index][0], self.sampler) for index, q in enumerate(questions)]

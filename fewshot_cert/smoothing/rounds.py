@@ -1,7 +1,6 @@
 """Settling many images in shared rounds of draws. As one finishes, the next takes its place."""
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from functools import partial
 from typing import Generic, NamedTuple, TypeVar
 
 from torch import Tensor
@@ -54,12 +53,7 @@ def settle(
     open_cases: list[_Open[_Key]] = []
     while served := _next_round(open_cases, waiting, sampler):
         sampler.draw({each.embeddings: each.wanted for each in served})
-        read = partial(list, map(_Open.read, served))
-        light = all(each.classes <= _FEW_CLASSES for each in served)
-        found = (
-            sampler.encoder.between_batches(read, served[0].embeddings.shape) if light else read()
-        )
-        for each, findings in zip(served, found, strict=True):
+        for each, findings in zip(served, _read(served, sampler), strict=True):
             if findings is not None:
                 open_cases.remove(each)
                 yield each.key, findings
@@ -71,6 +65,15 @@ def answer(
     """One certificate for each question about one image, all from the same draws."""
     ((_, found),) = settle([Case(None, questions, sampler.noisy(image, seed=seed))], sampler)
     return [q.certificate(f, sampler) for q, f in zip(questions, found, strict=True)]
+
+
+def _read(served: list[_Open[_Key]], sampler: Sampler) -> list[list[Finding] | None]:
+    def read_all() -> list[list[Finding] | None]:
+        return [each.read() for each in served]
+
+    if any(each.classes > _FEW_CLASSES for each in served):
+        return read_all()
+    return sampler.encoder.between_batches(read_all, served[0].embeddings.shape)
 
 
 def _next_round(

@@ -286,3 +286,11 @@ def test_help_fits_on_a_screen_and_is_about_this_product(command, capsys):
     assert len(printed.splitlines()) <= 32
     assert f"fewshot-{command} " in printed
     assert "hydra" not in printed.lower()
+
+
+@pytest.mark.parametrize("command", ["train", "certify"])
+def test_help_does_not_wait_for_pytorch(command):
+    words = [sys.executable, "-X", "importtime", ROOT / f"{command}.py", "--help"]
+    imports = subprocess.run(words, capture_output=True, text=True, check=True).stderr.split()
+    assert "hydra" in imports
+    assert "torch" not in imports

@@ -176,7 +176,7 @@ def test_refusals_give_their_reason(call, reason):
 
 def test_importing_the_package_loads_no_training_stack():
     heavy = {"lightning", "hydra", "wandb", "matplotlib", "torchmetrics"}
-    code = f"import sys, fewshot_cert; print(*{heavy} & set(sys.modules))"
+    code = f"import sys; from fewshot_cert import *; print(*{heavy} & set(sys.modules))"
     assert subprocess.check_output([sys.executable, "-c", code], text=True).split() == []
 
 
