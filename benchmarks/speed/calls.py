@@ -7,7 +7,7 @@ from itertools import pairwise
 
 import torch
 
-from benchmarks.speed.subjects import SIGMA, WAYS, discerning_conv4, patterns
+from benchmarks.speed.subjects import SIGMA, WAYS, discerning, patterns
 from benchmarks.speed.timing import Options, once, seconds, show
 from fewshot_cert import SmoothedClassifier
 from fewshot_cert.encoders.batching import Piece
@@ -17,9 +17,9 @@ N, SMALL = 1000, 28
 _ROUNDS = 3
 
 
-def enrolled(device: str, side: int, **options) -> SmoothedClassifier:
+def enrolled(device: str, side: int, name: str = "Conv-4", **options) -> SmoothedClassifier:
     """With prototypes from noisy images, since the encoder is untrained."""
-    encoder = discerning_conv4(side).to(device)
+    encoder = discerning(side, name).to(device)
     sampler = SmoothedClassifier(encoder, SIGMA).sampler
     centres = torch.stack([sampler.noisy(x, seed=1)(0, 64).mean(0) for x in patterns(WAYS, side)])
     return SmoothedClassifier.from_prototypes(encoder, centres, SIGMA, progress=False, **options)
@@ -30,9 +30,9 @@ def near_supports(count: int, side: int) -> torch.Tensor:
     return torch.lerp(supports, torch.rand_like(supports), 0.05)
 
 
-def bound_row(device: str, side: int, bound: str) -> list[str]:
+def bound_row(device: str, name: str, side: int, bound: str) -> list[str]:
     """The encoder alone runs as many ready-made images, by turns with the whole call."""
-    classifier, query = enrolled(device, side, bound=bound), near_supports(1, side)
+    classifier, query = enrolled(device, side, name, bound=bound), near_supports(1, side)
     certify = partial(classifier.certify, query, n=N, max_samples=4 * N, seed=0)
     encoder, shape, draws = classifier.sampler.encoder, query.shape[1:], certify()[0].samples
     size = encoder.piece_size(shape)
@@ -41,7 +41,7 @@ def bound_row(device: str, side: int, bound: str) -> list[str]:
     rounds = [[once(each)[0] for each in work] for _ in range(_ROUNDS * (84 // side) ** 2)]
     whole, alone = torch.tensor(rounds).median(dim=0).values.tolist()
     outside = 1 - alone * draws / (size * len(pieces)) / whole
-    return [f"`{bound}`, {side}", f"{draws:,}", f"{1000 * whole:,.0f}", f"{outside:.0%}"]
+    return [f"`{bound}`, {name}, {side}", f"{draws:,}", f"{1000 * whole:,.0f}", f"{outside:.0%}"]
 
 
 def growth_rows(name: str, counts: list[int], prepared) -> list[list[str]]:
@@ -55,12 +55,13 @@ def growth_rows(name: str, counts: list[int], prepared) -> list[list[str]]:
 
 def report(options: Options) -> None:
     device = options.device
-    cases = [*((SMALL, bound) for bound in CERTIFIERS), (84, "quantile")]
-    headers = ["bound, side", "draws", "ms", "outside the encoder"]
+    cases = [("Conv-4", SMALL, bound) for bound in CERTIFIERS]
+    cases += [(name, 84, "quantile") for name in ("Conv-4", "ResNet-6")]
+    headers = ["bound, encoder, side", "draws", "ms", "outside the encoder"]
     rows = [bound_row(device, *case) for case in options.among(cases)]
-    show(f"One certificate, Conv-4, 5-way, n = {N:,}", headers, rows)
+    show(f"One certificate, 5-way, n = {N:,}", headers, rows)
 
-    classifier, encoder = enrolled(device, SMALL), discerning_conv4(SMALL).to(device)
+    classifier, encoder = enrolled(device, SMALL), discerning(SMALL).to(device)
 
     def certifying(n: int):
         return partial(classifier.certify, near_supports(1, SMALL), n=n, max_samples=n)

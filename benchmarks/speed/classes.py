@@ -7,7 +7,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from benchmarks.speed.subjects import SIGMA, WAYS, discerning_conv4, patterns
+from benchmarks.speed.subjects import SIGMA, WAYS, discerning, patterns
 from benchmarks.speed.timing import Options, once, show
 from fewshot_cert import SmoothedClassifier
 from fewshot_cert.smoothing.certifiers import certifier_for
@@ -54,7 +54,7 @@ def statistics_cost(encoder: nn.Module, centres: Tensor, image: Tensor, bound: s
 
 
 def report(options: Options) -> None:
-    encoder, images = discerning_conv4(SIDE).to(options.device), patterns(max(CLASSES), SIDE)
+    encoder, images = discerning(SIDE).to(options.device), patterns(max(CLASSES), SIDE)
     rows, each_call = [], dict(zip(CALLS, prototypes(encoder, images), strict=True))
     for bound in options.among(BOUNDS):
         for name in options.among(list(CALLS)):

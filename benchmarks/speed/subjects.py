@@ -47,8 +47,8 @@ def as_in_textbooks(encoder: nn.Module) -> nn.Module:
     return encoder
 
 
-def discerning_conv4(side: int) -> nn.Module:
+def discerning(side: int, name: str = "Conv-4") -> nn.Module:
     """With BatchNorm fitted, so that it tells the patterns apart under noise."""
-    encoder, images = encoder_named("Conv-4", side), patterns(64, side)
+    encoder, images = encoder_named(name, side), patterns(64, side)
     update_bn([images + SIGMA * torch.randn_like(images)], encoder)
     return encoder.eval()

@@ -14,7 +14,7 @@ from fewshot_cert.reporting.formats import SUMMARY, read_json
 
 SHOTS, QUERIES = 5, 15
 SMALL_SHOTS, SMALL_QUERIES = 1, 2  # a batch that suits a cache, though it trains less well
-CASES = [("Conv-4", 28, 300), ("Conv-4", 84, 50), ("ResNet-12", 32, 8)]  # with the steps
+CASES = [("Conv-4", 28, 300), ("Conv-4", 84, 50), ("ResNet-12", 32, 20)]  # with the steps
 _GLYPHS = "dataset=glyphs", "dataset.channels=3", "episodes=1", "n=32", "max_samples=32"
 
 

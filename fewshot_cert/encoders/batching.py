@@ -13,7 +13,7 @@ from fewshot_cert.bounds.budget import FIRST_READ
 # fresh pages for every tensor. A GPU needs to be filled.
 CPU_PIXELS, ACCELERATOR_PIXELS = 120_000, 2**22
 # Values in the largest tensor of a lane. More leave the cache, and fewer mostly wait for Python.
-_MOST_LANE_VALUES, _LEAST_LANE_VALUES = 2**21, 2**15
+MOST_LANE_VALUES, _LEAST_LANE_VALUES = 2**22, 2**15
 _LARGEST_BATCH = 1024
 
 
@@ -43,7 +43,7 @@ def lane_size(values: int) -> int:
     """The images that a lane takes at once, if each has this many values in its largest tensor."""
     # Draws are read in steps of FIRST_READ, so a larger piece would often be partly wasted.
     enough = images_within(_LEAST_LANE_VALUES, values, at_least=FIRST_READ)
-    return min(images_within(_MOST_LANE_VALUES, values, at_least=1), enough)
+    return min(images_within(MOST_LANE_VALUES, values, at_least=1), enough)
 
 
 def packed(parts: Iterable[Tensor], size: int) -> Iterator[Tensor]:

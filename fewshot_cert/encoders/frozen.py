@@ -45,22 +45,27 @@ class FrozenModule:
     @contextmanager
     def evaluating(self, *, gradients: bool = False) -> Iterator[None]:
         """Eval mode at the module's own precision, whatever the caller has switched on."""
-        in_training = [part for part in self.module.modules() if part.training]
+        modes = {part: part.training for part in self.module.modules()}
         reduced = [(k, p) for k in _FLOAT32_KERNELS if (p := k.fp32_precision) in ("tf32", "bf16")]
         try:
-            if in_training:
+            if any(modes.values()):
                 self.module.eval()
             for kernel, _ in reduced:
                 kernel.fp32_precision = "ieee"
-            with torch.set_grad_enabled(gradients), torch.autocast(self.device.type, enabled=False):
+            with (
+                torch.inference_mode(False),
+                torch.set_grad_enabled(gradients),
+                torch.autocast(self.device.type, enabled=False),
+            ):
                 yield
         finally:
             for kernel, precision in reduced:
                 kernel.fp32_precision = precision
-            for part in in_training if self._watched_weights else ():  # the user's own module
-                part.training = True
+            for part, training in modes.items() if self._watched_weights else ():  # not a copy
+                part.training = training
 
 
+@torch.inference_mode(False)  # or no gradient could ever pass through the copy
 def copy_if_faithful(module: nn.Module) -> nn.Module:
     """A copy or, where a copy could differ from it, the module itself."""
     if not _may_reach_back(module):

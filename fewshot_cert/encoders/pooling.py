@@ -3,12 +3,12 @@
 import torch
 from torch import Tensor, nn
 
-_WORTHWHILE = 2**19  # values; below it, one call beats several
+_WORTHWHILE = 2**18  # values; below it, one call beats several
 
 
 def use_fast_pooling(module: nn.Module) -> None:
     for name, layer in list(module.named_modules()):
-        if type(layer) is nn.MaxPool2d and _halves(layer):
+        if halves(layer):
             module.set_submodule(name, Halving())
 
 
@@ -22,7 +22,9 @@ class Halving(nn.Module):
         return torch.maximum(rows[..., :-1:2], rows[..., 1::2])
 
 
-def _halves(pool: nn.MaxPool2d) -> bool:
+def halves(pool: nn.Module | None) -> bool:
+    if type(pool) is not nn.MaxPool2d:
+        return False
     shape = pool.kernel_size, pool.stride, pool.padding, pool.dilation
     usual = all(given in (n, (n, n)) for given, n in zip(shape, (2, 2, 0, 1), strict=True))
     return usual and not (pool.ceil_mode or pool.return_indices)

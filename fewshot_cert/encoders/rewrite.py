@@ -8,7 +8,7 @@ from torch import fx, nn
 from torch.nn import functional
 from torch.nn.utils.fusion import fuse_conv_bn_eval
 
-from fewshot_cert.encoders.tracing import layer_of, private_input, traced_copy
+from fewshot_cert.encoders.tracing import give_layer, layer_of, private_input, traced_copy
 
 _RELU_CALLS = (torch.relu, torch.relu_, functional.relu, "relu", "relu_")
 _POOL_CALLS = (torch.max_pool2d, functional.max_pool2d)
@@ -35,7 +35,7 @@ def _fold_batch_norm(traced: fx.GraphModule, node: fx.Node) -> None:
     _rising_batch_norm_before_pool(traced, node)
     if found := _normalised_convolution(traced, node):
         source, convolution, norm = found
-        _give_layer(traced, source, fuse_conv_bn_eval(convolution, norm))
+        give_layer(traced, source, fuse_conv_bn_eval(convolution, norm))
         node.replace_all_uses_with(source)
         traced.graph.erase_node(node)
 
@@ -62,8 +62,8 @@ def _pool_before_batch_norm(traced: fx.GraphModule, node: fx.Node) -> None:
         for values in (convolution.weight, convolution.bias, norm.running_mean, norm.weight):
             if values is not None:
                 values[falling] *= -1
-    _give_layer(traced, source, convolution)
-    _give_layer(traced, after, norm)
+    give_layer(traced, source, convolution)
+    give_layer(traced, after, norm)
     _swap(source, after, node)
 
 
@@ -74,6 +74,7 @@ def _pool_before_relu(traced: fx.GraphModule, node: fx.Node) -> None:
     source = private_input(relu)
     if source and (is_call or type(layer_of(traced, relu)) is nn.ReLU):
         _swap(source, relu, node)
+        relu.op, relu.target, relu.args, relu.kwargs = "call_function", torch.relu_, (node,), {}
 
 
 def _pools(traced: fx.GraphModule, node: fx.Node) -> bool:
@@ -95,12 +96,6 @@ def _normalised_convolution(
 
 def _is_fixed_batch_norm(layer: nn.Module | None) -> TypeGuard[nn.BatchNorm2d]:
     return type(layer) is nn.BatchNorm2d and layer.running_mean is not None and not layer.training
-
-
-def _give_layer(traced: fx.GraphModule, node: fx.Node, layer: nn.Module) -> None:
-    """Under a new name, since the old layer may also be called elsewhere."""
-    node.target = f"rewritten_{node.name}"
-    traced.add_submodule(node.target, layer)
 
 
 def _swap(source: fx.Node, first: fx.Node, second: fx.Node) -> None:

@@ -103,6 +103,12 @@ def layer_of(traced: fx.GraphModule, node: fx.Node) -> nn.Module | None:
     return traced.get_submodule(str(node.target)) if node.op == "call_module" else None
 
 
+def give_layer(traced: fx.GraphModule, node: fx.Node, layer: nn.Module) -> None:
+    """Under a new name, since the old layer may also be called elsewhere."""
+    node.target = f"rewritten_{node.name}"
+    traced.add_submodule(node.target, layer)
+
+
 def private_input(node: fx.Node) -> fx.Node | None:
     """The node's first input, if nothing else reads it."""
     source = node.args[0] if node.args else None

@@ -1,7 +1,7 @@
 """The linear maps into and out of the domain where Winograd's convolution is a plain product."""
 
 import math
-from functools import cache, lru_cache, reduce
+from functools import cache, lru_cache, partial, reduce
 from typing import NamedTuple
 
 import numpy as np
@@ -28,20 +28,21 @@ class Transform(NamedTuple):
 
 @lru_cache(maxsize=64)
 def map_transforms(
-    tile: int, count: int, height: int, width: int, dtype: torch.dtype
+    tile: int, count: int, sides: tuple[int, ...], cropped: tuple[int, ...], dtype: torch.dtype
 ) -> tuple[Transform, Transform]:
-    """From a row for each (image, y, x) to one for each (frequency, image, tile); and back.
+    """From a row for each (image, y, x) to one for each (frequency, image, tile); and back,
+    to maps whose sides are `cropped`.
 
     Padding, cutting into tiles and cropping are all part of the matrices, so nothing is copied.
     What is added to the first frequency is added to every output.
     """
-    (in_y, out_y), (in_x, out_x) = _along_a_side(tile, height), _along_a_side(tile, width)
+    (in_y, out_y), (in_x, out_x) = map(partial(_along_a_side, tile), sides, cropped)
     span, (tall, _), (wide, _) = tile + 2, in_y.shape, in_x.shape
     places = np.arange(count * tall * wide).reshape(count, tall // span, span, -1, span)
     by_frequency = places.transpose(2, 4, 0, 1, 3).ravel()
-    images, lines, pixels = map(sparse.eye_array, (count, count * tall, width))
-    inward = _kron(images, in_y, pixels), _kron(lines, in_x)[by_frequency]
-    outward = _kron(lines, out_x)[:, by_frequency], _kron(images, out_y, pixels)
+    images, lines, given, kept = map(sparse.eye_array, (count, count * tall, sides[1], cropped[1]))
+    inward = _kron(images, in_y, given), _kron(lines, in_x)[by_frequency]
+    outward = _kron(lines, out_x)[:, by_frequency], _kron(images, out_y, kept)
     there, back = (Transform(*(SparseMatrix(m, dtype) for m in ms)) for ms in (inward, outward))
     return there, back
 
@@ -54,12 +55,12 @@ def transformed_filters(tile: int, weight: Tensor) -> Tensor:
     return (both_sides @ taps.reshape(9, -1)).view(-1, *taps.shape[2:])
 
 
-def _along_a_side(tile: int, side: int) -> tuple[sparse.sparray, sparse.sparray]:
+def _along_a_side(tile: int, side: int, cropped: int) -> tuple[sparse.sparray, sparse.sparray]:
     inward, _, outward = _toom_cook(tile)
-    tiles = sparse.eye_array(math.ceil(side / tile))
-    pixels = np.add.outer(np.arange(0, side, tile), np.arange(-1, tile + 1)).ravel()
+    tiles = sparse.eye_array(math.ceil(cropped / tile))
+    pixels = np.add.outer(np.arange(0, cropped, tile), np.arange(-1, tile + 1)).ravel()
     cutting = sparse.csr_array(pixels[:, None] == np.arange(side))
-    return _kron(tiles, inward) @ cutting, _kron(tiles, outward)[:side]
+    return _kron(tiles, inward) @ cutting, _kron(tiles, outward)[:cropped]
 
 
 def _kron(*matrices: sparse.sparray | Array) -> sparse.sparray:

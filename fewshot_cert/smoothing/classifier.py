@@ -255,9 +255,11 @@ class SmoothedClassifier:
         goal = Goal.to_certify(
             alpha=alpha, n=n, radius=radius, max_samples=max_samples, tolerance=tolerance
         )
-        return self._answer(
-            images, goal, seed, None if expected is None else plain_labels(expected)
-        )
+        if expected is None:
+            return self._answer(images, goal, seed)
+        if radius is None:
+            raise InputError("`expected` says when to give up on a `radius`: give one too")
+        return self._answer(images, goal, seed, plain_labels(expected))
 
     def predict(
         self,

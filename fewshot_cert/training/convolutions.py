@@ -7,11 +7,10 @@ import torch
 from torch import Tensor
 from torch.overrides import TorchFunctionMode
 
-from fewshot_cert.encoders.batching import images_within
+from fewshot_cert.encoders.batching import MOST_LANE_VALUES, images_within
 from fewshot_cert.encoders.winograd import best_tile, convolve
 from fewshot_cert.encoders.winograd_transforms import transformed_filters
 
-_VALUES_AT_ONCE = 2**22
 _PLAIN = ((1, 1), (1, 1), (1, 1), 1)  # stride, padding, dilation and groups
 
 
@@ -26,10 +25,12 @@ class WinogradConvolutions(TorchFunctionMode):
     ) -> Any:
         if function is torch.conv2d and args[3:] == _PLAIN and _suits(*args[:2]):
             maps, weight, bias = args[:3]
-            values = max(weight.shape[:2]) * maps.shape[2:].numel()
-            at_once = min(images_within(_VALUES_AT_ONCE, values, at_least=1), len(maps))
-            if tile := best_tile(weight.shape[1], len(weight), maps.shape[2:], at_once):
-                return convolve(maps, tile, transformed_filters(tile, weight), bias, at_once)
+            sides = maps.shape[2:]
+            values = max(weight.shape[:2]) * sides.numel()
+            at_once = min(images_within(MOST_LANE_VALUES, values, at_least=1), len(maps))
+            if tile := best_tile(weight.shape[1], len(weight), sides, at_once):
+                filters = transformed_filters(tile, weight)
+                return convolve(maps, tile, filters, bias, at_once=at_once, sides=sides)
         return function(*args, **kwargs or {})
 
 

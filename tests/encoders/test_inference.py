@@ -195,6 +195,26 @@ def test_batch_norm_after_pooling_is_folded_only_if_every_channel_rises(scale, f
     torch.testing.assert_close(embedded(encoder, IMAGES), plain, atol=1e-6, rtol=0)
 
 
+def test_gradients_pass_through_an_encoder_that_was_prepared_in_inference_mode():
+    module, images = trained(ENCODERS["wide"]()), IMAGES.clone().requires_grad_()
+    with torch.inference_mode():
+        encoder = prepared(module)
+    encoder.differentiable(images, unit_length=True)[:, 0].sum().backward()
+    assert images.grad.any()
+
+
+def test_a_module_that_cannot_be_copied_gets_its_modes_back():
+    class Stubborn(nn.Sequential):
+        def train(self, mode=True):
+            self.training, self[0].training = mode, True
+            return self
+
+    module = Stubborn(nn.Flatten().eval(), Function(lambda x: x).eval())
+    modes = [part.training for part in module.modules()]
+    prepared(module)
+    assert [part.training for part in module.modules()] == modes
+
+
 def quantise_per_batch(images):
     step = images.abs().max() / 127
     return (images / step).round().flatten(1) * step

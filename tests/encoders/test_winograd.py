@@ -37,6 +37,17 @@ def test_its_gradient_is_that_of_the_convolution_and_any_batch_is_split(sides):
     assert (found - exact).norm() < 1e-5 * exact.norm()
 
 
+@pytest.mark.parametrize("sides", [(21, 21), (7, 30), (8, 5), (3, 3)])
+@torch.no_grad()
+def test_before_halving_it_leaves_out_what_the_pool_would(sides):
+    torch.manual_seed(0)
+    direct, maps = nn.Conv2d(96, 128, 3, padding=1), torch.randn(3, 96, *sides)
+    found, exact = Winograd(direct, 32, halved=True)(maps), direct(maps)
+    exact = exact[..., : sides[0] // 2 * 2, : sides[1] // 2 * 2]
+    assert found.shape == exact.shape
+    assert (found - exact).norm() < 5e-6 * exact.norm()
+
+
 def test_thin_convolutions_stay_direct():
     assert best_tile(3, 64, (84, 84), 4) is None
     assert best_tile(64, 64, (1, 1), 32) is None

@@ -77,6 +77,7 @@ class TestStopping:
     ("call", "message"),
     [
         ({"tolerance": 0.01}, "give one too"),
+        ({"expected": ["a", "b", "c"]}, "give one too"),
         ({"radius": 0.1, "tolerance": -1}, "number from 0"),
         ({"radius": 0.1, "tolerance": float("nan")}, "number from 0"),
         ({"radius": 0.1, "tolerance": 5}, "with the `tolerance`, is out of reach"),
