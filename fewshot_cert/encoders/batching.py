@@ -22,7 +22,7 @@ class Piece(NamedTuple):
 
     size: int
     make: Callable[[], Tensor]
-    spot_check: bool = False
+    spot_check: Callable[[], Tensor] | None = None  # makes a batch of the first image alone
 
     @classmethod
     def of(cls, images: Tensor) -> "Piece":

@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from itertools import accumulate
-from typing import TypeVar
+from typing import NamedTuple, TypeVar
 
 import torch
 from torch import Tensor, nn
@@ -41,6 +41,11 @@ class _Route:
     batch_size: int
     piece_size: int  # smaller, where each lane takes a piece
     compiled: Form | None = None  # for full batches
+
+
+class _Outputs(NamedTuple):
+    batched: list[Tensor]
+    alone: list[Tensor]  # for the spot checks
 
 
 class InferenceEncoder:
@@ -123,9 +128,9 @@ class InferenceEncoder:
         route = self._routes[shape]
         with self._frozen.evaluating():
             while True:
-                outputs = self._within_memory(route, pieces, pack)
+                outputs, alone = self._within_memory(route, pieces, pack)
                 embeddings = self.between_batches(partial(_joined, outputs), shape)
-                if self._passes_spot_checks(pieces, embeddings):
+                if self._passes_spot_checks(pieces, embeddings, alone):
                     return embeddings
                 if route.form is self._plain and not route.compiled:
                     raise InputError(DEPENDS_ON_BATCH)
@@ -152,7 +157,7 @@ class InferenceEncoder:
                 warnings.warn(f"the encoder runs uncompiled: {first_problem(error)}", stacklevel=2)
         return route
 
-    def _within_memory(self, route: _Route, pieces: Sequence[Piece], pack: bool) -> list[Tensor]:
+    def _within_memory(self, route: _Route, pieces: Sequence[Piece], pack: bool) -> _Outputs:
         """The outputs, from batches that are halved until they fit. The noise stays the same."""
         trial = replace(route)
         while True:
@@ -166,24 +171,35 @@ class InferenceEncoder:
                 route.batch_size = trial.batch_size
                 return outputs
 
-    def _outputs(self, route: _Route, pieces: Sequence[Piece], pack: bool) -> list[Tensor]:
-        if route.form.lane_size:
-            return in_lanes(torch.no_grad()(lambda piece: route.form(piece.make())), pieces)
+    def _outputs(self, route: _Route, pieces: Sequence[Piece], pack: bool) -> _Outputs:
+        def alone() -> list[Tensor]:
+            firsts = (piece.spot_check() for piece in pieces if piece.spot_check)
+            return [self._plain(image.to(self.device)) for image in firsts]
+
+        if route.form.lane_size:  # one job for all the checks, since threads can't share the module
+            jobs: list[Callable[[], list[Tensor]]] = [alone]
+            jobs += (partial(_run, route.form, piece) for piece in pieces)
+            checks, *outputs = in_lanes(torch.no_grad()(lambda job: job()), jobs)
+            return _Outputs([output for (output,) in outputs], checks)
         parts = (piece.make().to(self.device) for piece in pieces)
         if pack and self._accelerated:
-            outputs = map(route.compiled or route.form, packed(parts, route.batch_size))
-            return [torch.cat([*outputs])[: sum(piece.size for piece in pieces)]]
-        return [route.form(batch) for part in parts for batch in part.split(route.batch_size)]
+            full = map(route.compiled or route.form, packed(parts, route.batch_size))
+            return _Outputs([torch.cat([*full])[: sum(piece.size for piece in pieces)]], alone())
+        batches = (batch for part in parts for batch in part.split(route.batch_size))
+        return _Outputs([*map(route.form, batches)], alone())
 
-    def _passes_spot_checks(self, pieces: Sequence[Piece], embeddings: Tensor) -> bool:
+    def _passes_spot_checks(
+        self, pieces: Sequence[Piece], embeddings: Tensor, alone: list[Tensor]
+    ) -> bool:
         """Probes can't stand for every image. So a piece may ask that its first embedding be
         compared with what the untouched module gives for that image alone."""
         starts = accumulate((piece.size for piece in pieces), initial=0)
-        checked = {row: p for p, row in zip(pieces, starts, strict=False) if p.spot_check}
-        if not checked:
-            return True
-        alone = [self._plain(piece.make()[:1].to(self.device)) for piece in checked.values()]
-        return agree(embeddings[list(checked)], _joined(alone), self._tolerance)
+        rows = [row for piece, row in zip(pieces, starts, strict=False) if piece.spot_check]
+        return not rows or agree(embeddings[rows], _joined(alone), self._tolerance)
+
+
+def _run(form: Form, piece: Piece) -> list[Tensor]:
+    return [form(piece.make())]
 
 
 def _joined(outputs: list[Tensor]) -> Tensor:

@@ -79,8 +79,9 @@ class Sampler:
             return
         # Lanes that would wait for the last pieces draw ahead, for the furthest image.
         furthest, count = max(pieces, key=wanted.__getitem__), sum(map(len, pieces.values()))
-        idle = min(-count % self.encoder.lanes(furthest.shape), count)
-        pieces[furthest] = furthest.lacking(wanted[furthest], ahead=idle)
+        if wanted[furthest] > FIRST_READ:  # most images stop there
+            idle = min(-count % self.encoder.lanes(furthest.shape), count)
+            pieces[furthest] = furthest.lacking(wanted[furthest], ahead=idle)
         everything = [piece for missing in pieces.values() for piece in missing]
         fresh = self.encoder.embed(everything, furthest.shape, pack=True)
         seconds_a_draw = (time.perf_counter() - began) / len(fresh)
@@ -132,7 +133,11 @@ class NoisyEmbeddings:
             size = min(self._piece_size, max(edges[-1], FIRST_READ))
             edges.append(min(edges[-1] + size, first + WINDOW))
         return [
-            Piece(end - start, partial(self._noisy, start, end), spot_check=start == 0)
+            Piece(
+                end - start,
+                partial(self._noisy, start, end),
+                None if start else partial(self._noisy, 0, 1),
+            )
             for start, end in pairwise(edges)
         ]
 

@@ -136,9 +136,8 @@ def operations(encoder, images=IMAGES):
     return [event.name for event in profile.events()]
 
 
-def embedded(encoder, *batches, **options):
-    pieces = [Piece.of(batch)._replace(**options) for batch in batches]
-    return encoder.embed(pieces, IMAGES.shape[1:])
+def embedded(encoder, *batches):
+    return encoder.embed([*map(Piece.of, batches)], IMAGES.shape[1:])
 
 
 @pytest.mark.parametrize("name", ENCODERS)
@@ -267,7 +266,19 @@ def test_a_spot_check_catches_what_the_probes_miss():
     encoder = prepared(Function(lambda x: x + (x.max() > 100)))
     images = torch.cat([IMAGES, 200 * IMAGES])
     with pytest.raises(ValueError, match="depends on the other images in its batch"):
-        embedded(encoder, images, spot_check=True)
+        encoder.embed([Piece(len(images), lambda: images, lambda: images[:1])], IMAGES.shape[1:])
+
+
+def test_a_spot_check_catches_it_in_lanes_too():
+    class Telltale(nn.Module):
+        def forward(self, images):
+            return images + (images.max() > 100)
+
+    encoder, images = prepared(Telltale()), torch.cat([IMAGES, 200 * IMAGES])
+    assert encoder._routes[IMAGES.shape[1:]].form.lane_size
+    pieces = [Piece.of(IMAGES), Piece(len(images), lambda: images, lambda: images[:1])]
+    with pytest.raises(ValueError, match="depends on the other images in its batch"):
+        encoder.embed(pieces, IMAGES.shape[1:])
 
 
 @pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float16])
