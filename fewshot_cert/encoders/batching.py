@@ -12,8 +12,8 @@ from fewshot_cert.bounds.budget import FIRST_READ
 # Pixels a batch. On a CPU, 64 float32 maps of this many stay under 32 MiB, above which glibc takes
 # fresh pages for every tensor. A GPU needs to be filled.
 CPU_PIXELS, ACCELERATOR_PIXELS = 120_000, 2**22
-# Values in the largest tensor of a lane. More leave the cache, and fewer mostly wait for Python.
-MOST_LANE_VALUES, _LEAST_LANE_VALUES = 2**22, 2**15
+# Values that a lane works on. More leave the cache, and fewer mostly wait for Python.
+_MOST_LANE_VALUES, _LEAST_LANE_VALUES = 3 * 2**21, 2**16
 _LARGEST_BATCH = 1024
 
 
@@ -40,10 +40,10 @@ def images_within(room: int, each: int, *, at_least: int) -> int:
 
 
 def lane_size(values: int) -> int:
-    """The images that a lane takes at once, if each has this many values in its largest tensor."""
+    """The images that a lane takes at once, if each needs room for this many values."""
     # Draws are read in steps of FIRST_READ, so a larger piece would often be partly wasted.
     enough = images_within(_LEAST_LANE_VALUES, values, at_least=FIRST_READ)
-    return min(images_within(MOST_LANE_VALUES, values, at_least=1), enough)
+    return min(images_within(_MOST_LANE_VALUES, values, at_least=1), enough)
 
 
 def packed(parts: Iterable[Tensor], size: int) -> Iterator[Tensor]:

@@ -10,10 +10,11 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from fewshot_cert.encoders.batching import lane_size
+from fewshot_cert.encoders.footprint import working_values
 from fewshot_cert.encoders.pooling import use_fast_pooling
 from fewshot_cert.encoders.probe import agree, rounding_tolerance
 from fewshot_cert.encoders.rewrite import rewritten
-from fewshot_cert.encoders.tracing import is_shareable, largest_tensor, traced_copy
+from fewshot_cert.encoders.tracing import is_shareable, traced_copy
 from fewshot_cert.encoders.winograd import use_winograd
 from fewshot_cert.errors import InputError
 
@@ -78,7 +79,7 @@ def _candidates(module: nn.Module, image: Tensor, on_cpu: bool) -> Iterator[Call
         graph = rewritten(module, exact=exact).to(memory_format=layout)  # type: ignore[call-overload]
         if not on_cpu:
             return Form(graph, image.dtype, layout)
-        size = lane_size(largest_tensor(graph, image.clone(memory_format=layout)))
+        size = lane_size(working_values(graph, image.clone(memory_format=layout)))
         shareable = is_shareable(graph)
         if winograd:
             use_winograd(graph, size)

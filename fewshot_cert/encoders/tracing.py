@@ -6,7 +6,7 @@ import threading
 from collections.abc import Callable
 from typing import Any
 
-from torch import Tensor, fx, nn
+from torch import fx, nn
 
 _IN_PLACE_OPERATORS = ("iadd", "isub", "imul", "itruediv", "ifloordiv", "imod", "ipow", "setitem")
 _FRESH_LAYERS = (nn.Conv2d, nn.BatchNorm2d, nn.GroupNorm, nn.Linear, nn.MaxPool2d)
@@ -56,16 +56,6 @@ class _Tracer(fx.Tracer):
         return super().call_module(m, forward, args, kwargs)
 
 
-class _Measuring(fx.Interpreter):
-    largest = 0
-
-    def run_node(self, n: fx.Node) -> Any:
-        value = super().run_node(n)
-        if isinstance(value, Tensor) and n.op != "get_attr":
-            self.largest = max(self.largest, value.numel())
-        return value
-
-
 def traced_copy(encoder: nn.Module) -> fx.GraphModule:
     """Raises unless the encoder is one static graph in which no tensor changes behind a reader."""
     if has_hooks(encoder):
@@ -86,13 +76,6 @@ def is_shareable(traced: fx.GraphModule) -> bool:
     calls = (node.target for node in traced.graph.nodes if node.op == "call_function")
     parts = *calls, *(type(layer) for layer in traced.modules())
     return all(f"{part.__module__}.".startswith(_TRUSTED) for part in parts)
-
-
-def largest_tensor(traced: fx.GraphModule, images: Tensor) -> int:
-    """The most values that any step gives for these images."""
-    run = _Measuring(traced)
-    run.run(images)
-    return run.largest
 
 
 def has_hooks(encoder: nn.Module) -> bool:

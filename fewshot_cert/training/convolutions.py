@@ -7,10 +7,11 @@ import torch
 from torch import Tensor
 from torch.overrides import TorchFunctionMode
 
-from fewshot_cert.encoders.batching import MOST_LANE_VALUES, images_within
+from fewshot_cert.encoders.batching import images_within
 from fewshot_cert.encoders.winograd import best_tile, convolve
 from fewshot_cert.encoders.winograd_transforms import transformed_filters
 
+_VALUES_AT_ONCE = 2**22  # of the maps; the sparse matrices grow with them
 _PLAIN = ((1, 1), (1, 1), (1, 1), 1)  # stride, padding, dilation and groups
 
 
@@ -27,7 +28,7 @@ class WinogradConvolutions(TorchFunctionMode):
             maps, weight, bias = args[:3]
             sides = maps.shape[2:]
             values = max(weight.shape[:2]) * sides.numel()
-            at_once = min(images_within(MOST_LANE_VALUES, values, at_least=1), len(maps))
+            at_once = min(images_within(_VALUES_AT_ONCE, values, at_least=1), len(maps))
             if tile := best_tile(weight.shape[1], len(weight), sides, at_once):
                 filters = transformed_filters(tile, weight)
                 return convolve(maps, tile, filters, bias, at_once=at_once, sides=sides)
