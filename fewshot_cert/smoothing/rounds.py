@@ -10,7 +10,7 @@ from fewshot_cert.smoothing.certificate import Certificate
 from fewshot_cert.smoothing.sampler import NoisyEmbeddings, Sampler
 
 _MOST_OPEN = 32  # images; each holds its draws so far
-_FEW_CLASSES = 32  # scoring more of them is worth all the cores
+_SCORES_FOR_ONE_CORE = 2048  # classes times lanes; past it, scoring is worth all the cores
 _Key = TypeVar("_Key")
 
 
@@ -71,9 +71,10 @@ def _read(served: list[_Open[_Key]], sampler: Sampler) -> list[list[Finding] | N
     def read_all() -> list[list[Finding] | None]:
         return [each.read() for each in served]
 
-    if any(each.classes > _FEW_CLASSES for each in served):
+    shape = served[0].embeddings.shape
+    if max(each.classes for each in served) * sampler.encoder.lanes(shape) > _SCORES_FOR_ONE_CORE:
         return read_all()
-    return sampler.encoder.between_batches(read_all, served[0].embeddings.shape)
+    return sampler.encoder.between_batches(read_all, shape)
 
 
 def _next_round(
