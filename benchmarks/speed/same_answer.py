@@ -64,7 +64,7 @@ def timed(contender, options: Options) -> tuple[float, list[Answer]]:
 
 def report(options: Options) -> None:
     contenders = {
-        "ours": ours,
+        "ours, by default": ours,
         "with `tolerance`": partial(ours, tolerance=TOLERANCE),
         "with `tolerance` and `expected`": partial(ours, tolerance=TOLERANCE, expected=range(WAYS)),
         f"ART, n = {ART_DRAWS:,}": art,
