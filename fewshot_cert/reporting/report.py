@@ -72,6 +72,8 @@ def _description(comparison: Comparison) -> list[str]:
     series = comparison.series[0]
     settings, side = series.settings, series.settings["image_size"]
     budget = "stopping once each radius is settled" if series.stopped_early else series.named(["n"])
+    if settings.get("tolerance"):
+        budget += f", {series.named(['tolerance'])}"
     plain = formatted(Estimate(**series.run.summary["plain_accuracy"]))
     within, precision = settings["one_alphabet"], series.run.summary["precision"]
     arithmetic = "" if precision == "float32" else f", in {precision}"

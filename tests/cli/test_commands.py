@@ -87,6 +87,16 @@ def test_one_run_compares_every_bound_and_can_stop_early(trained, tmp_path):
     assert results["median"]["samples"]["value"] < 500
 
 
+def test_a_tolerance_saves_draws_and_is_named_in_the_report(trained, tmp_path, capsys):
+    samples = []
+    for tolerance in (0, 0.2):
+        asked = "radius=[0,0.1,0.2,0.3]", "max_samples=2000", f"tolerance={tolerance}"
+        certify(trained, folder := tmp_path / str(tolerance), "certifier=median", *asked)
+        samples.append(summary(folder)["results"][0]["samples"]["value"])
+        assert ("tolerance = " in capsys.readouterr().out) == bool(tolerance)
+    assert samples[1] < samples[0]
+
+
 @pytest.mark.parametrize("change", ["+trainer.limit_val_batches=0", "trainer.precision=bf16-mixed"])
 def test_trainer_settings_reach_lightning_and_still_leave_checkpoints(tmp_path, change):
     arguments = ("image_size=16", f"output_dir={tmp_path}", change)

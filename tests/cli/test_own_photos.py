@@ -238,6 +238,8 @@ def test_a_training_checkpoint_works_without_lightning_or_matplotlib(place, chec
         ("n=1e8 max_samples=null", "past the limit"),
         ("image_size=5000", "past the limit"),
         ("radius=9", "out of reach"),
+        ("radius=0.01 tolerance=9", "with the `tolerance`, is out of reach"),
+        ("tolerance=0.01", "give one too"),
         ("channels=1", "channels"),
         ("encoder=resnet12", "brings its own encoder"),
         ("checkpoint=null encoder=conv4", "conv4 is untrained"),
