@@ -12,14 +12,14 @@ _HOMES = {
     "SmoothedClassifier": "smoothing.classifier",
     "load_encoder": "encoders.checkpoint",
     "pretrained_encoder": "encoders.pretrained",
-    "read_image": "data.image_reader",
+    "read_image": "images.reader",
 }
 __version__ = "0.1.0"
 
 if TYPE_CHECKING:
-    from fewshot_cert.data.image_reader import read_image as read_image
     from fewshot_cert.encoders.checkpoint import load_encoder as load_encoder
     from fewshot_cert.encoders.pretrained import pretrained_encoder as pretrained_encoder
+    from fewshot_cert.images.reader import read_image as read_image
     from fewshot_cert.smoothing.certificate import Certificate as Certificate
     from fewshot_cert.smoothing.classifier import SmoothedClassifier as SmoothedClassifier
     from fewshot_cert.smoothing.randomized import RandomizedClassifier as RandomizedClassifier

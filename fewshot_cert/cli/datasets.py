@@ -9,11 +9,11 @@ from hydra.utils import get_object
 
 from fewshot_cert.cli.settings import RunSettings
 from fewshot_cert.data.catalogue import folder_source, open_dataset, open_own
-from fewshot_cert.data.layouts.files import all_files
 from fewshot_cert.data.learn2learn import datasets_source, import_learn2learn
 from fewshot_cert.data.source import Source, files_signature
 from fewshot_cert.data.splits import Dataset
 from fewshot_cert.errors import InputError
+from fewshot_cert.images.files import all_files
 
 _MODES = {"train": "train", "val": "validation", "test": "test"}
 

@@ -18,10 +18,10 @@ from fewshot_cert.cli.images_settings import ImagesSettings
 from fewshot_cert.cli.inheritance import Trained
 from fewshot_cert.cli.provenance import provenance
 from fewshot_cert.cli.run_folder import RunFolder
-from fewshot_cert.data.photos import image_files, support_files
-from fewshot_cert.data.reading_ahead import read_images
 from fewshot_cert.encoders.checkpoint import Checkpoint, precision_of
 from fewshot_cert.errors import InputError
+from fewshot_cert.images.folders import image_files, support_files
+from fewshot_cert.images.reading_ahead import read_images
 from fewshot_cert.progress import progress_bar
 from fewshot_cert.reporting.answers import Answers, Photo, thumbnail
 from fewshot_cert.reporting.table_formats import printable

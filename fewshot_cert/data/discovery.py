@@ -6,8 +6,8 @@ from pathlib import Path
 from fewshot_cert.data import archives
 from fewshot_cert.data.benchmarks import Benchmark
 from fewshot_cert.data.layouts import Known, pickles
-from fewshot_cert.data.layouts.files import subfolders, visible
 from fewshot_cert.data.source import Source
+from fewshot_cert.images.files import subfolders, visible
 
 _DEPTH = 3
 # Their files' names say which benchmark they are, so they may lie among other data.

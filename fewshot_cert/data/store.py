@@ -19,10 +19,10 @@ from torch import Tensor
 
 from fewshot_cert.atomic import replacing
 from fewshot_cert.data.locations import cache_folder
-from fewshot_cert.data.reading_ahead import read_images
 from fewshot_cert.data.source import Source, declared_splits
 from fewshot_cert.encoders.fingerprint import fingerprint
 from fewshot_cert.errors import InputError
+from fewshot_cert.images.reading_ahead import read_images
 from fewshot_cert.progress import progress_bar
 
 _FORMAT = 2  # raise it when the layout or the image reader changes

@@ -6,6 +6,7 @@ from torch import Tensor, nn
 
 from fewshot_cert.encoders.compiled import eager_name
 from fewshot_cert.encoders.frozen import first_weight
+from fewshot_cert.encoders.weight_names import stable_name
 from fewshot_cert.errors import InputError
 
 
@@ -25,8 +26,8 @@ def fill(module: nn.Module, weights: Mapping[str, Tensor], *, source: object) ->
     A module on the meta device takes the tensors themselves, and so their precision.
     """
     own = module.state_dict()
-    names = {eager_name(name): name for name in own}
-    given = {eager_name(name): value for name, value in weights.items()}
+    names = {stable_name(name): name for name in own}
+    given = {stable_name(name): value for name, value in weights.items()}
     problems = [f"it lacks {name!r}" for name in names if name not in given]
     for name, value in given.items():
         if name not in names:

@@ -10,9 +10,9 @@ import torch
 from PIL import Image
 
 from fewshot_cert import SmoothedClassifier
-from fewshot_cert.data.image_reader import read_image
 from fewshot_cert.encoders.checkpoint import write_checkpoint
 from fewshot_cert.encoders.conv4 import Conv4
+from fewshot_cert.images.reader import read_image
 from fewshot_cert.reporting.spreadsheet import read_csv
 from tests.backbones import tiny_backbone
 from tests.commands import ROOT, SMALL_BUDGET, run, summary, table

@@ -3,18 +3,17 @@
 from pathlib import Path
 
 from fewshot_cert.data.layouts import Known
-from fewshot_cert.data.layouts.files import (
-    all_files,
+from fewshot_cert.data.layouts.text_files import read_class_list
+from fewshot_cert.data.source import Picture, Source, declared_splits, files_source
+from fewshot_cert.errors import InputError
+from fewshot_cert.images.files import (
     class_name,
-    is_image,
     note_left_out,
     split_named,
     subfolders,
     visible,
 )
-from fewshot_cert.data.layouts.text_files import read_class_list
-from fewshot_cert.data.source import Picture, Source, declared_splits, files_source
-from fewshot_cert.errors import InputError
+from fewshot_cert.images.folders import class_images, note_loose_images
 
 ClassFolder = tuple[str, Path, str | None]  # label, folder, split
 
@@ -42,14 +41,8 @@ def class_folders(folder: Path, known: Known) -> Source | None:
         if absent:
             raise InputError(f"class '{min(absent)}' is listed, but '{folder}' has no such folder")
         classes = [(label, path, listed.get(label)) for label, path, _ in classes]
-    _note_loose_images({folder, *splits})
+    note_loose_images({folder, *splits})
     return files_source(folder, _pictures(classes))
-
-
-def class_pictures(folder: Path) -> list[Picture]:
-    """Every folder inside is a class, whatever its name."""
-    _note_loose_images({folder})
-    return _pictures([(class_name(path.name), path, None) for path in subfolders(folder)])
 
 
 def alphabet_folders(folder: Path, known: Known) -> Source | None:
@@ -66,11 +59,6 @@ def alphabet_folders(folder: Path, known: Known) -> Source | None:
     return files_source(folder, _pictures(classes)) if classes else None
 
 
-def _note_loose_images(folders: set[Path]) -> None:
-    loose = [entry.path for folder in folders for entry in visible(folder) if is_image(entry.name)]
-    note_left_out(sorted(loose), "images that are in no class's folder")
-
-
 def _listed_splits(folder: Path) -> dict[str, str]:
     for place in (folder, folder.parent / "splits" / "bertinetto"):
         lists = [
@@ -85,13 +73,9 @@ def _listed_splits(folder: Path) -> dict[str, str]:
 
 
 def _pictures(classes: list[ClassFolder]) -> list[Picture]:
-    pictures, others = [], []
-    for label, folder, split in classes:
-        files = all_files(folder)
-        images = [Picture(label, file, file, split) for file in files if is_image(file)]
-        if not images:
-            raise InputError(f"class '{label}' has 0 images in '{folder}': add some, or remove it")
-        pictures += images
-        others += [file for file in files if not is_image(file)]
-    note_left_out(others, "files that are not images")
-    return pictures
+    found = class_images([(label, folder) for label, folder, _ in classes])
+    return [
+        Picture(label, file, file, split)
+        for (label, _, split), files in zip(classes, found, strict=True)
+        for file in files
+    ]

@@ -3,9 +3,9 @@
 from pathlib import Path
 
 from fewshot_cert.data.layouts import Known
-from fewshot_cert.data.layouts.files import note_left_out
 from fewshot_cert.data.layouts.text_files import read_lines
 from fewshot_cert.data.source import Picture, Source, files_source
+from fewshot_cert.images.files import note_left_out
 
 
 def listed_birds(folder: Path, known: Known) -> Source | None:

@@ -4,10 +4,10 @@ import os
 from pathlib import Path
 
 from fewshot_cert.data.layouts import Known
-from fewshot_cert.data.layouts.files import all_files, note_left_out, split_named, visible
 from fewshot_cert.data.layouts.text_files import read_split_table
 from fewshot_cert.data.source import Picture, Source, declared_splits, files_source
 from fewshot_cert.errors import InputError
+from fewshot_cert.images.files import all_files, note_left_out, split_named, visible
 
 
 def split_tables(folder: Path, known: Known) -> Source | None:

@@ -6,8 +6,8 @@ from pathlib import Path
 
 import charset_normalizer
 
-from fewshot_cert.data.layouts.files import class_name
 from fewshot_cert.errors import InputError
+from fewshot_cert.images.files import class_name
 
 _COLUMNS = ("filename", "label")
 _HEADER_WITHIN = 20  # lines

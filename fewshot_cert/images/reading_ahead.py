@@ -8,9 +8,9 @@ from itertools import islice
 import numpy as np
 from numpy.typing import NDArray
 
-from fewshot_cert.data.image_reader import Content, read_image
 from fewshot_cert.encoders.lanes import in_lanes, lane_count
 from fewshot_cert.errors import InputError
+from fewshot_cert.images.reader import Content, read_image
 
 _LARGE = 2**15  # bytes; smaller files are mostly Python's work, which threads would slow down
 _FILES_A_LANE = 4

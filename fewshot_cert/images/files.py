@@ -6,7 +6,7 @@ import unicodedata
 from collections.abc import Sequence
 from pathlib import Path
 
-from fewshot_cert.data.image_reader import SUFFIXES
+from fewshot_cert.images.reader import SUFFIXES
 
 _SYSTEM_NAMES = {
     "$recycle.bin",

@@ -5,7 +5,7 @@ import pytest
 from PIL import Image
 
 from fewshot_cert import InputError, read_image
-from fewshot_cert.data.reading_ahead import read_images
+from fewshot_cert.images.reading_ahead import read_images
 
 
 @pytest.mark.parametrize("side", [8, 200], ids=["small files", "large files"])

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from fewshot_cert.data.image_reader import read_image
+from fewshot_cert.images.reader import read_image
 
 RNG = np.random.default_rng(0)
 COLOURS = RNG.integers(0, 256, (20, 3), np.uint8)

@@ -1,0 +1,1 @@
+"""Listing image files and class folders, and the one way from a file to pixels."""
