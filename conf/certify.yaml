@@ -7,22 +7,25 @@ defaults:
   - _self_
   - experiment: null
 
-# From train.py; a saved classifier; or the shipped mini_imagenet, cifar_fs or omniglot.
-checkpoint: null # null: a trained `encoder`
+# From train.py; a saved classifier; or the shipped photos, mini_imagenet, cifar_fs or omniglot.
+checkpoint: null # null: photos, unless `encoder` is a trained one
+backbone: null # a folder with the backbone that photos is built on; null: download it once
 
 # Your own images, in place of a data set.
 images: null # a file or a folder
 support: null # a folder that holds a folder for each class
 channels: null # 1 or 3; null: the checkpoint's, else 3
+frame: null # whole squeezes a photo into the square, and crop cuts out its middle; null: whole
 
 seed: null # 0 on a data set. For `images` it is fresh: known noise voids the guarantee
-certifier: null # [quantile, median] on a data set. For `images` it is quantile, or the saved one
+certifier: null # [quantile, median] on a data set. For `images` it is median, or the saved one
 
 # These, the data set and the method are the checkpoint's unless they are set.
 image_size: null
 ways: null
 shots: null
 head: null
+support_draws: null
 sampler: null
 sigma: null
 
@@ -31,9 +34,9 @@ hydra:
     header: |-
       Label images, each with an ℓ2 radius within which no change alters the label.
 
-        fewshot-certify checkpoint=PATH support=DIR images=FILE_OR_DIR    your own images
-        fewshot-certify checkpoint=PATH                                   a data set's test classes
+        fewshot-certify support=DIR images=FILE_OR_DIR    your own images
+        fewshot-certify checkpoint=PATH                   a data set's test classes
 
         checkpoint=…    from fewshot-train, or a saved classifier; it sets most defaults.
-                        mini_imagenet (photos), cifar_fs and omniglot are built in
+                        photos (the default), mini_imagenet, cifar_fs and omniglot are built in
         support=…       a folder that holds a folder of images for each class

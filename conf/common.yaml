@@ -45,7 +45,7 @@ hydra:
         sigma=0.25      the noise, in pixels scaled to [0, 1]
         n=1000          noisy samples an image
         alpha=0.001     the chance that one certificate is wrong
-        certifier=…     quantile (the mean rule), median, …
+        certifier=…     median, quantile (the mean rule), …
         output_dir=DIR  where report.html and certificates.csv go
 
       These choose among files, as in dataset=cifar_fs:

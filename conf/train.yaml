@@ -10,10 +10,11 @@ image_size: ${dataset.image_size}
 ways: 5
 shots: 5
 head: prototype
+support_draws: 0 # embed a support image as the mean of so many noisy copies; 0: without noise
 sampler: builtin # of episodes; or learn2learn
 sigma: 0.25 # of the smoothing noise, in pixels scaled to [0, 1]
 
-images: null # with experiment=finetune: a folder of unlabelled images, in place of the data set
+images: null # with experiment=adapt: a folder of unlabelled images, in place of the data set
 train_episodes: 300 # in an epoch; validation follows each
 train_queries: 15 # for each class of an episode
 train_sigma: ${sigma}
@@ -34,6 +35,7 @@ recipe:
   hinge: 0.0 # weight of the shortfall of the radius that the copies suggest
   adversarial_radius: 0.0 # of an attack on the queries, before each step
   adversarial_steps: 1
+  warmup: 0 # steps over which the learning rate rises
   muon: false # in place of Adam, for the inner convolutions
   averaging: 0.0 # decay of the moving average of the weights that is kept
 
@@ -48,6 +50,7 @@ validation:
   tolerance: 0
   max_samples: 200
   monitor: null # null: the mean certified radius over the bounds
+  images: null # with `images`: a folder of class folders; null: each of a few photos is a class
 
 hydra:
   help:
@@ -56,7 +59,7 @@ hydra:
 
         fewshot-train                                    on built-in glyphs, with no download
         fewshot-train dataset=mini_imagenet shots=5      on a benchmark
-        fewshot-train experiment=finetune images=DIR     DINOv2, on your unlabelled photos
+        fewshot-train experiment=adapt images=DIR        adapt DINOv2 to noise, on your unlabelled photos
 
         ways=5 shots=5  classes an episode, and support images a class
         data_root=DIR   where the data sets are

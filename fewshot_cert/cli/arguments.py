@@ -8,7 +8,7 @@ from hydra.core.override_parser.types import Quote, QuotedString
 # Any argument of the Trainer, or of an encoder's class, may be set, whether or not a file lists it.
 _OPEN_ENDED = re.compile(r"^\+?(?=(trainer|encoder)\.\w+=)")
 _PATH = re.compile(
-    r"(\+*(?:checkpoint|support|images|data_root|output_dir|dataset\.path|encoder\.weights))=(.+)"
+    r"(\+*(?:checkpoint|backbone|support|(?:validation\.)?images|data_root|output_dir|dataset\.path|encoder\.weights))=(.+)"
 )
 
 

@@ -10,9 +10,14 @@ from fewshot_cert.cli.job import Job
 from fewshot_cert.cli.run_folder import require_usable
 from fewshot_cert.cli.settings import CertifySettings
 from fewshot_cert.encoders.checkpoint import Checkpoint
+from fewshot_cert.errors import InputError
 
 
 def certify_job(job: Job) -> None:
+    if all(job.config.get(key) is None for key in ("images", "dataset", "checkpoint", "encoder")):
+        raise InputError(
+            "add support=… images=… to certify your own, or checkpoint=… for a benchmark"
+        )
     checkpoint = configured_checkpoint(job.config)
     trained = Trained.of(checkpoint)
     if job.config["images"] is None:

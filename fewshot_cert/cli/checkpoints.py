@@ -13,16 +13,18 @@ from fewshot_cert.cli.settings import (
     DatasetSettings,
     EncoderSettings,
     PartialSettings,
-    PathText,
+    Place,
 )
 from fewshot_cert.encoders.architectures import OWN, describe
 from fewshot_cert.encoders.checkpoint import Checkpoint, OwnArchitectureError, read_checkpoint
 from fewshot_cert.encoders.resized import Resized
+from fewshot_cert.encoders.shipped import DEFAULT_CHECKPOINT
 from fewshot_cert.errors import InputError
 
 
 class _ModelSettings(PartialSettings):
-    checkpoint: PathText | None
+    checkpoint: Place | None
+    backbone: Place | None
     encoder: EncoderSettings | None = None
     dataset: DatasetSettings | None = None
     image_size: Count | None
@@ -32,13 +34,9 @@ class _ModelSettings(PartialSettings):
 def configured_checkpoint(config: Mapping[str, Any]) -> Checkpoint:
     settings = _ModelSettings.checked(config)
     wanted, dataset = settings.encoder, settings.dataset
-    if settings.checkpoint is not None:
-        return _from_file(Path(settings.checkpoint).expanduser(), wanted)
-    if wanted is None:
-        raise InputError(
-            "`checkpoint` is required: add checkpoint=…, or a trained `encoder`. For photos, "
-            "checkpoint=mini_imagenet is built in"
-        )
+    if settings.checkpoint is not None or wanted is None:
+        path = Path(settings.checkpoint or DEFAULT_CHECKPOINT).expanduser()
+        return _from_file(path, wanted, settings.backbone)
     if not wanted.is_trained:
         raise InputError(f"{wanted.name} is untrained: add checkpoint=… or encoder.weights=…")
     channels = settings.channels or (dataset.channels if dataset else 3)
@@ -57,13 +55,13 @@ def encoder_at(checkpoint: Checkpoint, *, channels: int, image_size: int) -> nn.
     return Resized(checkpoint.encoder, (channels, side, side), image_size=image_size)
 
 
-def _from_file(path: Path, wanted: EncoderSettings | None) -> Checkpoint:
+def _from_file(path: Path, wanted: EncoderSettings | None, backbone: str | None) -> Checkpoint:
     if wanted and (wanted.name != OWN or wanted.weights):
         raise InputError(
             "a checkpoint brings its own encoder and weights: leave out `encoder`, or give only "
             f"its class, as in {OWN_CLASS}"
         )
     try:
-        return read_checkpoint(path, own_encoder(wanted) if wanted else None)
+        return read_checkpoint(path, own_encoder(wanted) if wanted else None, backbone=backbone)
     except OwnArchitectureError as error:
         raise InputError(f"{error.cause}: add {OWN_CLASS}") from error

@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Mapping, Sequence
+from dataclasses import fields
 from typing import Any
 
 import torch
@@ -17,11 +18,14 @@ from fewshot_cert.cli.run import Run
 from fewshot_cert.cli.settings import ArithmeticSettings, BudgetSettings, TrainSettings
 from fewshot_cert.cli.trainer import build_trainer
 from fewshot_cert.encoders.architectures import describe
+from fewshot_cert.encoders.huggingface import HuggingFace
 from fewshot_cert.errors import InputError
+from fewshot_cert.evaluation.protocol import Protocol
 from fewshot_cert.smoothing.sampler import Sampler
+from fewshot_cert.training.certification import default_monitor, monitorable
 from fewshot_cert.training.checkpoints import BEST, LAST, Keeper
 from fewshot_cert.training.datamodule import EpisodeDataModule
-from fewshot_cert.training.fine_tuning import FineTuningModule
+from fewshot_cert.training.fine_tuning import FineTuning, FineTuningModule
 from fewshot_cert.training.logger import ForwardingLogger
 from fewshot_cert.training.maml import MamlModule
 from fewshot_cert.training.module import FewShotModule
@@ -46,8 +50,31 @@ def initial_encoder(settings: TrainSettings) -> nn.Module:
     torch.manual_seed(settings.seed)  # for the initial weights
     channels, side = settings.dataset.channels, settings.image_size
     encoder = configured_encoder(settings.encoder, channels=channels, image_size=side)
+    if width := settings.method.denoiser:
+        if not isinstance(encoder, HuggingFace):
+            raise InputError(
+                "only a Hugging Face backbone can be given a denoiser: set method.denoiser=0, or "
+                "build one into your own class"
+            )
+        if "denoiser" not in encoder.architecture:  # `encoder.weights` may have brought one
+            encoder.add_denoiser(width)
     Sampler(encoder, settings.sigma).clean(torch.full((1, channels, side, side), 0.5))
     return encoder
+
+
+def certification_in_training(settings: TrainSettings) -> tuple[Protocol, str]:
+    """How the validation classes are certified, and the metric that chooses the best checkpoint."""
+    try:
+        protocol = settings.protocol(settings.validation)
+    except InputError as error:
+        raise InputError(f"in the `validation` settings: {error}") from error
+    monitor = settings.validation.monitor or default_monitor(protocol)
+    if monitor not in monitorable(protocol):
+        raise InputError(
+            f"`validation.monitor` must be one of {', '.join(monitorable(protocol))}; "
+            f"got {monitor!r}"
+        )
+    return protocol, monitor
 
 
 def training_module(settings: TrainSettings, encoder: nn.Module, **facts: Any) -> FewShotModule:
@@ -71,8 +98,11 @@ def training_module(settings: TrainSettings, encoder: nn.Module, **facts: Any) -
     architecture = describe(encoder, (settings.dataset.channels, side, side))
     if protocol.adaptation:
         return MamlModule(encoder, architecture, recipe, recorded, settings.maml)
-    kind = FineTuningModule if settings.method.name == "finetune" else FewShotModule
-    return kind(encoder, architecture, recipe, recorded)
+    if settings.method.name != "finetune":
+        return FewShotModule(encoder, architecture, recipe, recorded)
+    chosen = settings.method.model_dump(include={field.name for field in fields(FineTuning)})
+    tuning = FineTuning(image_size=side, **chosen)
+    return FineTuningModule(encoder, architecture, recipe, recorded, tuning=tuning)
 
 
 def fit(

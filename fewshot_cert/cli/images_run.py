@@ -71,6 +71,8 @@ class _ImagesRun:
                 settings.sigma,
                 head=settings.head,
                 bound=settings.bound,
+                support_draws=settings.support_draws,
+                frame=settings.frame,
                 progress=self._progress,
             )
             support = self._enrol(support_files(Path(settings.support).expanduser()))
@@ -122,6 +124,7 @@ class _ImagesRun:
             settings.checkpoint,
             settings.sigma,
             bound=settings.bound,
+            frame=settings.frame,
             progress=self._progress,
         )
         if settings.head != classifier.head or classifier.image_shape not in (None, settings.shape):
@@ -157,7 +160,9 @@ class _ImagesRun:
     def _read(self, paths: list[str]) -> Iterator[tuple[Photo, NDArray[np.uint8] | None]]:
         channels, size, _ = self._settings.shape
         for path, image in zip(
-            paths, read_images(paths, size=size, channels=channels), strict=True
+            paths,
+            read_images(paths, size=size, channels=channels, frame=self._settings.frame),
+            strict=True,
         ):
             if isinstance(image, InputError):
                 yield Photo(path, error=str(image)), None

@@ -1,6 +1,5 @@
 """The settings for certifying a user's own images."""
 
-from collections.abc import Mapping
 from typing import Any, Self
 
 from fewshot_cert.cli.settings import (
@@ -14,8 +13,10 @@ from fewshot_cert.cli.settings import (
     Place,
     Positive,
     Seed,
+    SupportDraws,
 )
 from fewshot_cert.errors import InputError
+from fewshot_cert.images.reader import Frame
 from fewshot_cert.reporting.formats import ANALYSES
 from fewshot_cert.smoothing.certifiers import certifier_for
 from fewshot_cert.smoothing.heads import head_named
@@ -26,19 +27,22 @@ _UNSET_BY_DEFAULT = ("dataset", "method", "ways", "shots", "sampler", "pool", *A
 
 class ImagesSettings(CertificateSettings, ArithmeticSettings):
     checkpoint: PathText | None
+    backbone: Place | None
     encoder: EncoderSettings | None = None
     support: Place | None
     images: Place
     image_size: Count
     channels: Channels
+    frame: Frame
     head: str
+    support_draws: SupportDraws
     sigma: Positive
     seed: Seed | None
     trainer: dict[str, Any]
     output_dir: PathText
 
     @classmethod
-    def checked(cls, config: Mapping[str, Any]) -> Self:
+    def checked(cls, config: Any) -> Self:
         for key in _UNSET_BY_DEFAULT:
             if config.get(key) is not None:
                 raise InputError(f"`{key}` has no meaning with `images`: leave it out")

@@ -12,16 +12,23 @@ from fewshot_cert.cli.settings import (
     DatasetSettings,
     MethodSettings,
     PartialSettings,
-    Positive,
 )
 from fewshot_cert.encoders.checkpoint import Checkpoint
+from fewshot_cert.encoders.defaults import Defaults
 from fewshot_cert.errors import InputError
+from fewshot_cert.images.reader import DEFAULT_FRAME, Frame
+from fewshot_cert.smoothing.certifiers import certifier_for
+from fewshot_cert.smoothing.saved import SavedState
 
 _ON_A_BENCHMARK = {"seed": 0, "certifier": ["quantile", "median"]}
-_ONLY_FOR_IMAGES = ("images", "support", "channels")
+_ONLY_FOR_IMAGES = ("images", "support", "channels", "frame")
 
 
-class Trained(PartialSettings):
+class _Saved(PartialSettings, SavedState):
+    """For the defaults of what an earlier format leaves out."""
+
+
+class Trained(PartialSettings, Defaults):
     """All that is read from a file, which so can't name an encoder's class.
 
     The defaults are for an encoder that `train.py` didn't make.
@@ -29,9 +36,8 @@ class Trained(PartialSettings):
 
     channels: Channels | None = None
     image_size: Count | None = None
-    sigma: Positive = 0.25
-    head: str = "prototype"
-    bound: str = "quantile"
+    bound: str = certifier_for().bound
+    frame: Frame = DEFAULT_FRAME
     ways: Count = 5
     shots: Count = 5
     method: MethodSettings = MethodSettings(name="protonet")
@@ -45,15 +51,17 @@ class Trained(PartialSettings):
 
     @classmethod
     def of(cls, checkpoint: Checkpoint) -> "Trained":
-        saved: Any = checkpoint.classifier.header if checkpoint.classifier else {}
         try:
-            return cls.checked(checkpoint.settings | saved | checkpoint.architecture)
+            saved: Any = (
+                _Saved.checked(checkpoint.classifier.header) if checkpoint.classifier else {}
+            )
+            return cls.checked(checkpoint.settings | dict(saved) | checkpoint.architecture)
         except InputError as error:
             raise InputError(f"the command can't use this checkpoint: its {error}") from error
 
 
 def for_images(config: Mapping[str, Any], trained: Trained) -> dict[str, Any]:
-    inherited = trained.model_dump(include={"image_size", "sigma", "head"})
+    inherited = trained.model_dump(include={"image_size", "frame", *Defaults.model_fields})
     others = {"certifier": trained.bound, "channels": trained.channels or 3}
     completed = _filled(config, inherited | others)
     if completed["image_size"] is None:
@@ -73,7 +81,15 @@ def for_a_benchmark(config: Mapping[str, Any], trained: Trained) -> dict[str, An
                 "a checkpoint may not choose code to run: if you trust it, add "
                 f"dataset=learn2learn dataset.source={trained.dataset.source}"
             )
-    inherited = {"dataset", "image_size", "sigma", "ways", "shots", "head", "method", "sampler"}
+    inherited = {
+        "dataset",
+        "image_size",
+        "ways",
+        "shots",
+        "method",
+        "sampler",
+        *Defaults.model_fields,
+    }
     completed = _filled(config, trained.model_dump(include=inherited) | _ON_A_BENCHMARK)
     dataset = completed["dataset"]
     completed["dataset"] = dataset | {"channels": trained.channels or dataset["channels"]}

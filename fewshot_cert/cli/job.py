@@ -14,6 +14,7 @@ INCIDENTAL = (
     "data_root",
     "dataset.path",
     "checkpoint",
+    "backbone",
 )
 
 

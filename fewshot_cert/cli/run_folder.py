@@ -59,7 +59,8 @@ class RunFolder:
     def _require_same(self, identity: Mapping[str, Any]) -> None:
         recorded = self.record["identity"]
         for key in (*identity, *recorded):
-            if identity.get(key) != recorded.get(key):
+            # A setting that one of the two versions lacks is the same as one that is off.
+            if (identity.get(key) or None) != (recorded.get(key) or None):
                 raise InputError(
                     f"'{self._path}' already holds files of a run whose `{key}` was "
                     f"{recorded.get(key)}, not {identity.get(key)}: choose another `output_dir`"

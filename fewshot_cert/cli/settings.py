@@ -11,8 +11,10 @@ from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationEr
 from fewshot_cert.data.learn2learn import import_learn2learn
 from fewshot_cert.data.locations import default_data_root
 from fewshot_cert.encoders.architectures import OWN
+from fewshot_cert.encoders.defaults import MOST_SUPPORT_DRAWS
 from fewshot_cert.encoders.huggingface import HuggingFace
 from fewshot_cert.encoders.precision import Precision
+from fewshot_cert.encoders.validation import complaint
 from fewshot_cert.errors import InputError
 from fewshot_cert.evaluation.protocol import Protocol
 from fewshot_cert.smoothing.certifiers import certifier_for
@@ -44,6 +46,8 @@ Positive = Annotated[float, Field(gt=0)]
 NotNegative = Annotated[float, Field(ge=0)]
 PathText = Annotated[str, BeforeValidator(_text)]
 Place = Annotated[PathText, Field(min_length=1)]  # an empty one would be the working folder
+Natural = Annotated[int, Field(ge=0)]
+SupportDraws = Annotated[Natural, Field(le=MOST_SUPPORT_DRAWS)]
 Seed = Annotated[int, Field(ge=0, lt=2**63)]
 Channels = Literal[1, 3]
 
@@ -52,18 +56,11 @@ class _Settings(BaseModel):
     model_config = ConfigDict(extra="forbid", strict=True, frozen=True, allow_inf_nan=False)
 
     @classmethod
-    def checked(cls, config: Mapping[str, Any]) -> Self:
+    def checked(cls, config: object) -> Self:
         try:
             return cls.model_validate(config)
         except ValidationError as error:
-            problem = error.errors()[0]
-            key = ".".join(part for part in problem["loc"] if isinstance(part, str))
-            if problem["type"] == "extra_forbidden":
-                raise InputError(f"unknown setting `{key}`: `--cfg job` lists them") from error
-            if problem["type"] == "missing":
-                raise InputError(f"`{key}` is required") from error
-            rule = problem["msg"].removeprefix("Input ")
-            raise InputError(f"`{key}` {rule}, got {problem['input']!r}") from error
+            raise InputError(complaint(error)) from error
 
     @classmethod
     def possible(cls, configs: Iterable[Mapping[str, Any]]) -> list[Self]:
@@ -103,6 +100,12 @@ class MethodSettings(_Settings):
     steps: Count = 5
     learning_rate: Positive = 0.1
     first_order: bool = False
+    rank: Natural = 0
+    denoiser: Natural = 0
+    views: bool = False
+    vary_sigma: bool = False
+    patch_loss: NotNegative = 0.0
+    pixel_loss: NotNegative = 0.0
 
 
 class EncoderSettings(_Settings):
@@ -159,6 +162,7 @@ class BudgetSettings(CertificateSettings):
 
 class ValidationSettings(BudgetSettings):
     monitor: str | None
+    images: Place | None = Field(exclude=True)  # a private name, so never recorded
 
 
 class ArithmeticSettings(_Settings):
@@ -177,6 +181,7 @@ class RunSettings(BudgetSettings, ArithmeticSettings):
     ways: Annotated[Count, Field(ge=2)]
     shots: Count
     head: str
+    support_draws: SupportDraws
     sigma: Positive
     seed: Seed
     trainer: dict[str, Any]
@@ -199,7 +204,13 @@ class RunSettings(BudgetSettings, ArithmeticSettings):
         goal = budget.goal()
         certifiers = tuple(certifier_for(bound=name) for name in dict.fromkeys(budget.certifier))
         protocol = Protocol(
-            budget.episodes, head_named(self.head), certifiers, goal, self.sigma, self.seed
+            budget.episodes,
+            head_named(self.head),
+            certifiers,
+            goal,
+            self.sigma,
+            self.seed,
+            support_draws=self.support_draws,
         )
         for certifier in certifiers:
             certifier.plan(goal)  # refuses a budget that the bound can't work with
@@ -216,6 +227,8 @@ class RunSettings(BudgetSettings, ArithmeticSettings):
     def _with_maml(self, protocol: Protocol) -> Protocol:
         if self.head != "prototype":
             raise InputError(f"MAML fits its own last layer, so `head={self.head}` can't apply")
+        if self.support_draws:
+            raise InputError("MAML adapts to supports without noise: leave out `support_draws`")
         if self.method.adapt == "all":
             if self.precision not in (None, "float32"):
                 raise InputError("MAML adapts the encoder in float32: leave out `precision`")
@@ -232,10 +245,11 @@ class RunSettings(BudgetSettings, ArithmeticSettings):
 
 class RecipeSettings(_Settings):
     ways: Annotated[Count, Field(ge=2)] | None
-    pretrain_epochs: Annotated[int, Field(ge=0)]
+    pretrain_epochs: Natural
     pretrain_scale: Positive
     averaging: Annotated[float, Field(ge=0, lt=1)]
     muon: bool
+    warmup: Natural
     crop: Annotated[float, Field(ge=0, le=0.5)]
     flip: bool
     copies: Count
@@ -266,6 +280,7 @@ class TrainSettings(RunSettings):
 class CertifySettings(RunSettings):
     encoder: EncoderSettings | None = None
     checkpoint: PathText | None
+    backbone: Place | None = Field(exclude=True)  # its content is pinned
     # Each is there if `analysis` names it.
     attacks: dict[str, Any] | None = None
     audit: dict[str, Any] | None = None

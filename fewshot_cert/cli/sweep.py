@@ -21,7 +21,7 @@ from fewshot_cert.reporting.formats import read_json, write_json
 
 # The draws of an image don't depend on these.
 _SHARING_DRAWS = (
-    *("shots", "head", "episodes"),
+    *("shots", "head", "support_draws", "episodes"),
     *("certifier", "alpha", "n", "radius", "tolerance", "max_samples"),
 )
 SHARED, FAILED = ".shared", "failed"

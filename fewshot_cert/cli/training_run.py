@@ -7,7 +7,13 @@ import numpy as np
 
 from fewshot_cert.atomic import write_bytes
 from fewshot_cert.cli.benchmark_run import FINAL, BenchmarkRun
-from fewshot_cert.cli.fitting import fit, for_training, initial_encoder, training_module
+from fewshot_cert.cli.fitting import (
+    certification_in_training,
+    fit,
+    for_training,
+    initial_encoder,
+    training_module,
+)
 from fewshot_cert.cli.job import Job
 from fewshot_cert.cli.run import Run, identity
 from fewshot_cert.cli.settings import TrainSettings
@@ -19,7 +25,7 @@ from fewshot_cert.errors import InputError
 from fewshot_cert.evaluation.journal import Journal
 from fewshot_cert.evaluation.ranks import Ranks
 from fewshot_cert.reporting.metrics_log import MetricsLog
-from fewshot_cert.training.certification import CertificationCallback, default_monitor, monitorable
+from fewshot_cert.training.certification import CertificationCallback
 from fewshot_cert.training.checkpoints import BEST, LAST
 from fewshot_cert.training.datamodule import EpisodeDataModule, Pretraining
 from fewshot_cert.training.fine_tuning import unlabelled_batches
@@ -75,16 +81,11 @@ class _Training:
 
     def __init__(self, settings: TrainSettings) -> None:
         self._settings, validation = settings, settings.validation
-        try:
-            self._protocol = settings.protocol(validation)
-        except InputError as error:
-            raise InputError(f"in the `validation` settings: {error}") from error
-        self._monitor = validation.monitor or default_monitor(self._protocol)
-        if self._monitor not in monitorable(self._protocol):
+        if validation.images:
             raise InputError(
-                f"`validation.monitor` must be one of {', '.join(monitorable(self._protocol))}; "
-                f"got {self._monitor!r}"
+                "a data set has validation classes of its own: leave out `validation.images`"
             )
+        self._protocol, self._monitor = certification_in_training(settings)
         self.encoder = initial_encoder(settings)  # refuses a bad one before images are decoded
         self.benchmark = benchmark = BenchmarkRun(settings)
         self._data = EpisodeDataModule(

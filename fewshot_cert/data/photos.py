@@ -1,32 +1,80 @@
-"""A user's own photos as a split to train on."""
+"""A user's own photos as splits to train and validate on. They stay in memory, out of the cache."""
 
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 import numpy as np
 import torch
+from numpy.typing import NDArray
+from PIL import Image
 
 from fewshot_cert.data.splits import Split
 from fewshot_cert.data.store import Store
 from fewshot_cert.encoders.fingerprint import fingerprint
 from fewshot_cert.errors import InputError
 from fewshot_cert.images.files import note_left_out
-from fewshot_cert.images.folders import image_files
+from fewshot_cert.images.folders import image_files, support_files
+from fewshot_cert.images.reader import read_image
 from fewshot_cert.images.reading_ahead import read_images
 from fewshot_cert.progress import progress_bar
 
+_CROPPED_PHOTOS = 20
+_CROP_SHARE = 0.6  # of the side
+Pictures = Mapping[str, NDArray[np.uint8]]  # by name
+
 
 def unlabelled_split(path: Path, *, image_size: int, channels: int) -> Split:
-    """The readable images there, as one class. They stay in memory, out of the cache."""
-    files, images = image_files(path), {}
+    """The readable images there, as one class."""
+    pictures = _readable(image_files(path), image_size, channels)
+    if not pictures:
+        raise InputError(f"no image in '{path}' can be read: save them as JPEG or PNG")
+    return _split("train", {"any": pictures})
+
+
+def labelled_split(folder: Path, name: str, *, image_size: int, channels: int) -> Split:
+    """The readable images of each class, which has a folder of its own."""
+    classes = support_files(folder)
+    read = _readable([file for files in classes.values() for file in files], image_size, channels)
+    if not read:
+        raise InputError(f"no image in '{folder}' can be read: save them as JPEG or PNG")
+    return _split(name, {c: {f: read[f] for f in fs if f in read} for c, fs in classes.items()})
+
+
+def crops_as_classes(photos: Split, *, crops: int, image_size: int) -> Split:
+    """To validate without labels: each of a few photos is a class, whose images are its crops."""
+    rng, classes = np.random.default_rng(0), {}
+    chosen = photos.store.pixels[rng.permutation(photos.size)[:_CROPPED_PHOTOS]]
+    if len(chosen) == 1:  # its negative is the second class
+        chosen = np.concatenate([chosen, 255 - chosen])
+    for row, pixels in enumerate(chosen):
+        channels, side, _ = pixels.shape
+        photo = Image.fromarray(pixels[0] if channels == 1 else pixels.transpose(1, 2, 0))
+        length = max(1, round(_CROP_SHARE * side))
+        corners = rng.integers(side - length + 1, size=(crops, 2)).tolist()
+        parts = (photo.crop((x, y, x + length, y + length)) for x, y in corners)
+        classes[f"photo {row}"] = {
+            f"photo {row}, crop {number}": read_image(part, size=image_size, channels=channels)
+            for number, part in enumerate(parts)
+        }
+    return _split("val", classes)
+
+
+def _readable(files: Sequence[str], image_size: int, channels: int) -> Pictures:
+    pictures = {}
     with progress_bar("decoding images", len(files)) as bar:
-        decoded = read_images(files, size=image_size, channels=channels)
+        decoded = read_images(files, size=image_size, channels=channels, frame="whole")
         for file, image in zip(files, decoded, strict=True):
             if not isinstance(image, InputError):
-                images[file] = image
+                pictures[file] = image
             bar.update()
-    note_left_out([file for file in files if file not in images], "images that can't be read")
-    if not images:
-        raise InputError(f"no image in '{path}' can be read: save them as JPEG or PNG")
-    pixels = np.stack(list(images.values()))
-    store = Store(pixels, list(images), {}, {}, fingerprint([torch.from_numpy(pixels)]))
-    return Split("train", store, {"any": np.arange(len(pixels))})
+    note_left_out([file for file in files if file not in pictures], "images that can't be read")
+    return pictures
+
+
+def _split(name: str, classes: Mapping[str, Pictures]) -> Split:
+    pixels = np.stack([image for pictures in classes.values() for image in pictures.values()])
+    names = [file for pictures in classes.values() for file in pictures]
+    store = Store(pixels, names, {}, {}, fingerprint([torch.from_numpy(pixels)]))
+    ends = np.cumsum([len(pictures) for pictures in classes.values()])
+    rows = np.split(np.arange(len(pixels)), ends[:-1])
+    return Split(name, store, dict(zip(classes, rows, strict=True)))

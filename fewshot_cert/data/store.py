@@ -92,7 +92,8 @@ def _write(path: Path, source: Source, shape: tuple[int, int, int]) -> None:
         progress_bar("decoding images", source.size) as bar,
     ):
         pictures, ahead = tee(source.pictures())
-        decoded = read_images((p.content for p in ahead), size=shape[1], channels=shape[0])
+        contents = (picture.content for picture in ahead)
+        decoded = read_images(contents, size=shape[1], channels=shape[0], frame="crop")
         for picture, image in zip(pictures, decoded, strict=True):
             if isinstance(image, InputError):
                 raise image

@@ -11,6 +11,7 @@ from fewshot_cert.encoders.compiled import eager
 from fewshot_cert.encoders.conv4 import Conv4
 from fewshot_cert.encoders.fingerprint import encoder_fingerprint
 from fewshot_cert.encoders.huggingface import HuggingFace
+from fewshot_cert.encoders.resized import Resized, taking
 from fewshot_cert.encoders.resnet6 import ResNet6
 from fewshot_cert.encoders.resnet12 import ResNet12
 from fewshot_cert.encoders.tracing import has_hooks
@@ -21,6 +22,7 @@ from fewshot_cert.errors import InputError
 ARCHITECTURES: dict[str, type[Backbone]] = {
     kind.name: kind for kind in (Conv4, ResNet6, ResNet12, HuggingFace)
 }
+_RESIZED = "resized"
 OWN = "own"  # the name of every other architecture: only its user can build it
 
 
@@ -28,9 +30,11 @@ def build_encoder(description: Mapping[str, Any]) -> nn.Module:
     """A new encoder from its `name` and its constructor's arguments."""
     arguments = dict(description)
     name = arguments.pop("name", None)
-    if not isinstance(name, str) or name not in ARCHITECTURES:
+    if not isinstance(name, str) or name not in (*ARCHITECTURES, _RESIZED):
         raise InputError(f"unknown encoder {name!r}: choose from {', '.join(ARCHITECTURES)}")
     try:
+        if name == _RESIZED:
+            return taking(build_encoder(arguments["encoder"]), arguments["image_size"])
         return ARCHITECTURES[name](**arguments)
     except InputError:
         raise
@@ -55,6 +59,9 @@ def describe(encoder: nn.Module, shape: tuple[int, ...] | None = None) -> dict[s
     if isinstance(encoder, Backbone) and _is_as_built(encoder):
         return encoder.architecture
     size = {"channels": shape[0], "image_size": shape[1]} if shape and shape[1] == shape[2] else {}
+    if type(encoder) is Resized and (inner := describe(encoder.encoder))["name"] != OWN:
+        channels, side, _ = encoder.input_shape
+        return {"name": _RESIZED, "channels": channels, "image_size": side, "encoder": inner}
     return {"name": OWN, "class": type(encoder).__qualname__, **size}
 
 

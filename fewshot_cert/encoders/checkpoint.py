@@ -1,20 +1,25 @@
 """The one format of training checkpoints, saved encoders and saved classifiers.
 
-Each has the encoder's weights under `encoder.`, and a header that describes the rest.
+Each has the encoder's weights under `encoder.`, and a header that describes the rest. A file that
+names a `backbone` leaves out that network's weights, and has their changes under `adapter.`.
 """
 
 import os
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any, Literal
+from typing import Any, Literal, TypeVar
 
 import torch
 from pydantic import JsonValue, ValidationError
 from torch import Tensor, nn
 
+from fewshot_cert.encoders.adapter import adapted
 from fewshot_cert.encoders.architectures import OWN, describe, rebuilt
 from fewshot_cert.encoders.compiled import eager
+from fewshot_cert.encoders.defaults import ATTRIBUTE, Defaults
 from fewshot_cert.encoders.frozen import copy_if_faithful, first_weight
+from fewshot_cert.encoders.huggingface import HuggingFace
+from fewshot_cert.encoders.pinned import pinned_weights
 from fewshot_cert.encoders.shipped import shipped_or_own
 from fewshot_cert.encoders.tensor_files import (
     HEADER_KEY,
@@ -26,8 +31,11 @@ from fewshot_cert.encoders.validation import Strict, first_problem
 from fewshot_cert.encoders.weights import fill, portable_weights
 from fewshot_cert.errors import InputError
 
-FORMAT = 1
-_ENCODER, _CLASSIFIER = "encoder.", "classifier."
+FORMAT = 2  # format 1 is the same, without the keys that have defaults here and in `SavedState`
+ADAPTER, _ENCODER, _CLASSIFIER, _NETWORK = "adapter.", "encoder.", "classifier.", "network."
+File = str | os.PathLike[str]
+
+_Model = TypeVar("_Model", bound=Strict)
 
 
 class _Header(Strict):
@@ -36,6 +44,7 @@ class _Header(Strict):
     settings: dict[str, Any]
     precision: Literal["float64", "float32", "bfloat16", "float16"] | None = None
     classifier: dict[str, JsonValue] | None = None
+    backbone: str | None = None
 
 
 class OwnArchitectureError(InputError):
@@ -62,7 +71,7 @@ def stamp(
 
 
 def write_checkpoint(
-    path: str | os.PathLike[str],
+    path: File,
     encoder: nn.Module,
     *,
     shape: tuple[int, ...] | None = None,
@@ -83,11 +92,31 @@ def write_checkpoint(
     write_tensor_file(path, tensors, header)
 
 
-def read_checkpoint(path: str | os.PathLike[str], encoder: nn.Module | None = None) -> Checkpoint:
+def write_adapter(
+    path: File, checkpoint: Checkpoint, factors: Mapping[str, Tensor], *, backbone: str
+) -> None:
+    """Save, in half precision, only what training added to a pinned backbone."""
+    weights = portable_weights(checkpoint.encoder)
+    tensors = {_ENCODER + k: v for k, v in weights.items() if not k.startswith(_NETWORK)}
+    tensors |= {ADAPTER + name: factor for name, factor in factors.items()}
+    exact = {_ENCODER + name for name, _ in checkpoint.encoder.named_buffers()}
+    header = {
+        "format": FORMAT,
+        "architecture": checkpoint.architecture,
+        "settings": checkpoint.settings,
+        "backbone": backbone,
+    }
+    write_tensor_file(path, {k: v if k in exact else v.half() for k, v in tensors.items()}, header)
+
+
+def read_checkpoint(
+    path: File, encoder: nn.Module | None = None, *, backbone: File | None = None
+) -> Checkpoint:
     """Load a file without running any code from it, into a copy of `encoder` if that is given."""
     file = read_tensor_file(shipped_or_own(path))
     header = _header(file, path)
-    weights = file.under(_ENCODER)
+    defaults = _validated(Defaults, header.settings | (header.classifier or {}), path)
+    weights = _weights(file, header, backbone, path)
     if encoder is not None:
         encoder = _filled(encoder, weights, header.precision, path)
     elif header.architecture.get("name") == OWN:
@@ -102,23 +131,40 @@ def read_checkpoint(path: str | os.PathLike[str], encoder: nn.Module | None = No
     classifier = (
         TensorFile(file.under(_CLASSIFIER), header.classifier) if header.classifier else None
     )
+    setattr(encoder, ATTRIBUTE, defaults)
     return Checkpoint(encoder.eval(), header.architecture, header.settings, classifier)
 
 
-def load_encoder(path: str | os.PathLike[str], encoder: nn.Module | None = None) -> nn.Module:
+def load_encoder(
+    path: File, encoder: nn.Module | None = None, *, backbone: File | None = None
+) -> nn.Module:
     """The encoder of a checkpoint or saved classifier: a plain, differentiable module in eval mode.
 
-    `path` may also name shipped weights: "mini_imagenet", "cifar_fs" or "omniglot". The encoder is
-    on the CPU. For an architecture of your own, pass an instance as `encoder`: you get a copy of
-    it, on its device, with the file's weights.
+    It is on the CPU, and brings the file's σ, head and `support_draws` to a `SmoothedClassifier`.
+
+    Args:
+        path: a file, or shipped weights: "photos", "mini_imagenet", "cifar_fs" or "omniglot".
+        encoder: for an architecture of your own, an instance of it. You get a copy, on its device,
+            with the file's weights.
+        backbone: for "photos", a folder that holds DINOv2-small's `model.safetensors`. Without
+            it, that file is downloaded once.
     """
-    return read_checkpoint(path, encoder).encoder
+    return read_checkpoint(path, encoder, backbone=backbone).encoder
 
 
-def load_weights(encoder: nn.Module, path: str | os.PathLike[str]) -> None:
+def load_weights(encoder: nn.Module, path: File) -> None:
     """Fill the module itself, from a bare state dict or from a checkpoint's encoder."""
     file = read_tensor_file(shipped_or_own(path))
-    fill(encoder, file.tensors if file.header is None else file.under(_ENCODER), source=path)
+    if file.header is None:
+        fill(encoder, file.tensors, source=path)
+        return
+    header = _header(file, path)
+    if (
+        isinstance(encoder, HuggingFace)
+        and type(width := header.architecture.get("denoiser")) is int
+    ):
+        encoder.add_denoiser(width)
+    fill(encoder, _weights(file, header, None, path), source=path)
 
 
 def precision_of(encoder: nn.Module) -> str:
@@ -137,10 +183,27 @@ def _header(file: TensorFile, path: object) -> _Header:
             f"'{path}' has format {version}, and this version reads up to {FORMAT}: upgrade "
             "fewshot_cert"
         )
+    return _validated(_Header, file.header, path)
+
+
+def _validated(kind: type[_Model], values: object, path: object) -> _Model:
     try:
-        return _Header.model_validate(file.header)
+        return kind.model_validate(values)
     except ValidationError as error:
         raise InputError(f"'{path}' is damaged ({first_problem(error)}): get it again") from error
+
+
+def _weights(
+    file: TensorFile, header: _Header, backbone: File | None, path: object
+) -> dict[str, Tensor]:
+    if header.backbone is None:
+        return file.under(_ENCODER)
+    network = {_NETWORK + k: v for k, v in pinned_weights(header.backbone, backbone).items()}
+    try:
+        network = adapted(network, file.under(ADAPTER))
+    except InputError as error:
+        raise InputError(f"'{path}' is damaged ({error}): get it again") from error
+    return network | {name: weight.float() for name, weight in file.under(_ENCODER).items()}
 
 
 def _filled(

@@ -7,6 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from fewshot_cert.encoders import defaults
 from fewshot_cert.encoders.compiled import COMPILER_ATTRIBUTES, eager, eager_name
 
 
@@ -29,7 +30,7 @@ def weights_fingerprint(encoder: nn.Module) -> str:
 
 def encoder_fingerprint(encoder: nn.Module) -> str:
     """A digest of the layers' types, attributes and weights. Of code it sees only the names."""
-    common = {*vars(nn.Module()), *COMPILER_ATTRIBUTES}
+    common = {*vars(nn.Module()), *COMPILER_ATTRIBUTES, defaults.ATTRIBUTE}
     layers = [
         (
             eager_name(name),

@@ -1,5 +1,6 @@
 """A `transformers` network as an encoder, built from a description alone."""
 
+import os
 from types import ModuleType
 from typing import Annotated, Any, Literal
 
@@ -9,6 +10,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from fewshot_cert.encoders.backbone import Backbone
+from fewshot_cert.encoders.denoiser import Denoiser
 from fewshot_cert.encoders.resized import Resize
 from fewshot_cert.errors import InputError
 
@@ -50,14 +52,23 @@ class NetworkConfig(BaseModel):
 
 
 class HuggingFace(Backbone):
-    """Resizes to `resolution`, normalises, and takes the class token or the pooled features."""
+    """Resizes to `resolution`, normalises, and takes the class token or the pooled features.
+
+    `denoiser` is the width of a `Denoiser` that comes before all that, or 0 for none.
+    """
 
     name = "huggingface"
     mean: Tensor
     std: Tensor
 
     def __init__(
-        self, *, channels: int, image_size: int, resolution: int, config: dict[str, Any]
+        self,
+        *,
+        channels: int,
+        image_size: int,
+        resolution: int,
+        config: dict[str, Any],
+        denoiser: int = 0,
     ) -> None:
         known = NetworkConfig.model_validate(config)
         config = known.model_dump(exclude_none=True)
@@ -84,26 +95,40 @@ class HuggingFace(Backbone):
         for name, weight in self.network.named_parameters():
             weight.requires_grad_("mask_token" not in name)  # unused, which DDP would refuse
         self._options = {"interpolate_pos_encoding": True} if is_vit else {}
+        if denoiser:
+            self.add_denoiser(denoiser)
+
+    def add_denoiser(self, width: int) -> None:
+        """Put an untrained denoiser in front, which leaves the embeddings as they are."""
+        channels, side, _ = self.input_shape
+        self.denoiser = Denoiser(channels=channels, image_size=side, width=width)
+        self.architecture["denoiser"] = width
 
     def forward(self, images: Tensor) -> Tensor:
-        pixels = (self.resize(images) - self.mean) / self.std  # grey is spread over the channels
-        return functional.normalize(self._features(pixels), dim=1)
+        return functional.normalize(self.tokens(self.denoised(images))[:, 0], dim=1)
 
-    def _features(self, pixels: Tensor) -> Tensor:
+    def denoised(self, images: Tensor) -> Tensor:
+        return self.denoiser(images) if "denoiser" in self.architecture else images
+
+    def tokens(self, images: Tensor) -> Tensor:
+        """(N, T, D): the whole image's vector and then, from a transformer, those of its parts."""
         network = self.network
+        pixels = (self.resize(images) - self.mean) / self.std  # grey is spread over the channels
         if network.config.model_type != "resnet":
-            return network(pixels, **self._options).last_hidden_state[:, 0]
+            return network(pixels, **self._options).last_hidden_state
         # Its own `forward` checks shapes, which would keep it from being traced and rewritten.
         for part in (network.embedder.embedder, network.embedder.pooler, *network.encoder.stages):
             pixels = part(pixels)
-        return pixels.mean(dim=(2, 3))
+        return pixels.mean(dim=(2, 3))[:, None]
 
 
 def import_transformers() -> ModuleType:
-    try:
-        import transformers
-    except ImportError as error:
-        raise InputError(
-            "Hugging Face backbones need the `huggingface` extra: pip install 'transformers>=5.0'"
-        ) from error
+    without_telemetry()
+    import transformers  # takes seconds, which other encoders needn't wait
+
     return transformers
+
+
+def without_telemetry() -> None:
+    """Hugging Face's libraries read this when they are first imported."""
+    os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")

@@ -8,6 +8,7 @@ from pydantic import ValidationError
 from safetensors import SafetensorError
 
 from fewshot_cert.encoders.huggingface import HuggingFace, NetworkConfig, import_transformers
+from fewshot_cert.encoders.pinned import PINNED
 from fewshot_cert.encoders.validation import first_problem
 from fewshot_cert.encoders.weights import fill
 from fewshot_cert.errors import InputError
@@ -26,13 +27,14 @@ def pretrained_encoder(
     default `image_size`, rounded up to whole patches.
     """
     transformers, model = import_transformers(), os.fspath(model)
+    pin = {"revision": PINNED[model].revision} if model in PINNED else {}
     try:
-        found, _ = transformers.PreTrainedConfig.get_config_dict(model)
+        found, _ = transformers.PreTrainedConfig.get_config_dict(model, **pin)
         if found:  # before the weights are fetched
             NetworkConfig.model_validate(found)
-        preprocessing, _ = transformers.ImageProcessingMixin.get_image_processor_dict(model)
+        preprocessing, _ = transformers.ImageProcessingMixin.get_image_processor_dict(model, **pin)
         network = transformers.AutoModel.from_pretrained(
-            model, dtype=torch.float32, use_safetensors=True, trust_remote_code=False
+            model, dtype=torch.float32, use_safetensors=True, trust_remote_code=False, **pin
         )
     except ValidationError as error:
         raise InputError(

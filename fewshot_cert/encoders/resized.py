@@ -30,3 +30,11 @@ class Resized(nn.Module):
 
     def forward(self, images: Tensor) -> Tensor:
         return self.encoder(self.resize(images))
+
+
+def taking(encoder: nn.Module, image_size: int) -> nn.Module:
+    """The encoder for images of this size, which it resizes if it has a size of its own."""
+    shape = getattr(encoder, "input_shape", None)
+    if shape is None or tuple(shape[1:]) == (image_size, image_size):
+        return encoder
+    return Resized(encoder, shape, image_size=image_size)

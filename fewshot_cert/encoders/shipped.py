@@ -3,7 +3,8 @@
 import os
 from pathlib import Path
 
-SHIPPED = ("mini_imagenet", "cifar_fs", "omniglot")
+DEFAULT_CHECKPOINT = "photos"
+SHIPPED = (DEFAULT_CHECKPOINT, "mini_imagenet", "cifar_fs", "omniglot")
 _PACKAGE = Path(__file__).parents[1]
 
 

@@ -3,13 +3,14 @@
 from dataclasses import dataclass
 from functools import partial
 
+import numpy as np
 import torch
 from torch import Tensor
 
 from fewshot_cert.errors import InputError
 from fewshot_cert.evaluation.attack_losses import RANKING_LOSSES, RULE_LOSSES, draw_loss
 from fewshot_cert.evaluation.pgd import diameter, gradient, l2_pgd, moved
-from fewshot_cert.smoothing.classifier import Images, SmoothedClassifier
+from fewshot_cert.smoothing.classifier import SmoothedClassifier
 from fewshot_cert.smoothing.images import checked_images, unit_pixels
 from fewshot_cert.smoothing.margins import Label
 from fewshot_cert.smoothing.noise import derived_seed, seed_or_entropy
@@ -46,7 +47,7 @@ class Attacker:
     def __init__(
         self,
         classifier: SmoothedClassifier | RandomizedClassifier,
-        image: Images,
+        image: Tensor | np.ndarray,
         label: Label,
         *,
         effort: Effort | None = None,

@@ -170,7 +170,7 @@ class _Pass:
 
     def _companion_heads(self) -> Iterator[tuple[Heads, Protocol]]:
         def fitting(episodes: Episodes, protocol: Protocol) -> tuple[object, ...]:
-            return episodes.shots, protocol.head, protocol.episodes
+            return episodes.shots, protocol.head, protocol.support_draws, protocol.episodes
 
         known = {fitting(self._episodes, self._protocol): self._heads}
         for episodes, protocol in self._sharing.companions:

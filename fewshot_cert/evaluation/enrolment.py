@@ -61,8 +61,7 @@ def fit_heads(sampler: Sampler, episodes: Episodes, protocol: Protocol, *, progr
     with progress_bar("enrolling supports", len(images), shown=progress) as bar:
         for start in range(0, len(images), _IMAGES_AT_ONCE):
             pixels = episodes.split.pixels(images[start : start + _IMAGES_AT_ONCE])
-            parts.append(sampler.clean(pixels).cpu())
-            bar.update(len(pixels))
+            parts.append(sampler.supports(pixels, protocol.support_draws, bar.update))
     embeddings, classes = torch.cat(parts), _classes(episodes)
     heads = {
         number: (

@@ -27,6 +27,7 @@ class Protocol:
     sigma: float
     seed: int
     adaptation: Adaptation | None = None  # if given, it takes the place of the head
+    support_draws: int = 0
 
     @property
     def radii(self) -> tuple[float, ...]:

@@ -3,6 +3,7 @@
 import io
 import warnings
 from pathlib import Path
+from typing import Literal, get_args
 
 import numpy as np
 from numpy.typing import NDArray
@@ -12,6 +13,8 @@ from fewshot_cert.encoders.input_shape import checked_shape
 from fewshot_cert.errors import InputError
 
 Content = str | Path | io.BytesIO | Image.Image
+Frame = Literal["whole", "crop"]
+DEFAULT_FRAME: Frame = "whole"
 MOST_MEGAPIXELS = 150
 
 # Named, because Pillow hands some other formats to outside programs.
@@ -21,11 +24,17 @@ _READABLE = (".jpg", ".jpeg", ".jpe", ".jfif", ".png", ".webp", ".bmp", ".tif", 
 SUFFIXES = (*_READABLE, ".heic", ".heif", ".avif", ".jxl", ".jp2")
 
 
-def read_image(image: Content, *, size: int, channels: int = 3) -> NDArray[np.uint8]:
-    """The upright image's central square, as pixels (channels, size, size). Clear is white."""
+def read_image(
+    image: Content, *, size: int, channels: int = 3, frame: Frame = DEFAULT_FRAME
+) -> NDArray[np.uint8]:
+    """The upright image, as pixels (channels, size, size). Clear is white.
+
+    The whole frame is squeezed into the square. With `frame="crop"`, the central square is cut out.
+    """
     checked_shape((channels, size, size))
+    checked_frame(frame)
     if isinstance(image, Image.Image):
-        return _pixels(image, size, channels)
+        return _pixels(image, size, channels, frame)
     try:
         with (
             warnings.catch_warnings(action="ignore", category=Image.DecompressionBombWarning),
@@ -33,7 +42,7 @@ def read_image(image: Content, *, size: int, channels: int = 3) -> NDArray[np.ui
         ):
             if opened.width * opened.height > MOST_MEGAPIXELS * 10**6:  # known before decoding
                 raise Image.DecompressionBombError
-            return _pixels(_upright(opened), size, channels)
+            return _pixels(_upright(opened), size, channels, frame)
     except Image.DecompressionBombError as error:
         raise InputError(
             f"the image '{image}' is past the limit of {MOST_MEGAPIXELS} megapixels: shrink it"
@@ -46,6 +55,12 @@ def read_image(image: Content, *, size: int, channels: int = 3) -> NDArray[np.ui
         ) from error
 
 
+def checked_frame(frame: Frame) -> Frame:
+    if frame not in get_args(Frame):
+        raise InputError(f"`frame` must be whole or crop, got {frame!r}")
+    return frame
+
+
 def _upright(image: Image.Image) -> Image.Image:
     image.load()
     exif = image.getexif()
@@ -55,7 +70,7 @@ def _upright(image: Image.Image) -> Image.Image:
     return image
 
 
-def _pixels(image: Image.Image, size: int, channels: int) -> NDArray[np.uint8]:
+def _pixels(image: Image.Image, size: int, channels: int, frame: Frame) -> NDArray[np.uint8]:
     if image.mode.startswith("I") or image.mode == "F":  # `convert` would clip these at 255
         image = _eight_bit(image)
     if image.has_transparency_data:
@@ -65,7 +80,8 @@ def _pixels(image: Image.Image, size: int, channels: int) -> NDArray[np.uint8]:
         image = image.convert("RGB")
     if channels == 1:
         image = image.convert("L")
-    square = ImageOps.fit(image, (size, size), Image.Resampling.BICUBIC)
+    squared = ImageOps.fit if frame == "crop" else Image.Image.resize
+    square = squared(image, (size, size), Image.Resampling.BICUBIC)
     return np.atleast_3d(np.array(square)).transpose(2, 0, 1)
 
 

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from fewshot_cert.encoders.lanes import in_lanes, lane_count
 from fewshot_cert.errors import InputError
-from fewshot_cert.images.reader import Content, read_image
+from fewshot_cert.images.reader import Content, Frame, read_image
 
 _LARGE = 2**15  # bytes; smaller files are mostly Python's work, which threads would slow down
 _FILES_A_LANE = 4
@@ -18,13 +18,13 @@ Pixels = NDArray[np.uint8]
 
 
 def read_images(
-    images: Iterable[Content], *, size: int, channels: int
+    images: Iterable[Content], *, size: int, channels: int, frame: Frame
 ) -> Iterator[Pixels | InputError]:
     """For each in turn, what `read_image` gives or raises."""
 
     def read(image: Content) -> Pixels | InputError:
         try:
-            return read_image(image, size=size, channels=channels)
+            return read_image(image, size=size, channels=channels, frame=frame)
         except InputError as error:
             return InputError(*error.args)  # its traceback would hold on to the decoded image
 

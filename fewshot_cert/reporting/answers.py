@@ -73,10 +73,11 @@ class Answers:
 
     def preamble(self) -> list[str]:
         classifier, side = self._classifier, self._shape[1]
+        seen = "each image's central square" if classifier.frame == "crop" else "each whole image"
         return [
             f"{len(classifier.labels):,} classes; {classifier.rule} rule, {classifier.bound} "
             f"bound, σ = {classifier.sigma:g}.",
-            f"The model sees each image's central square, at {side}×{side}. There, no change "
+            f"The model sees {seen}, at {side}×{side}. There, no change "
             "within the ℓ2 radius alters the label.",
             f"Each such claim is false with probability at most {self._alpha:g}. It says that "
             "the label is stable, not that it is right.",

@@ -4,7 +4,8 @@ import os
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from functools import partial
-from typing import TypedDict, Unpack
+from pathlib import Path
+from typing import Any, TypedDict, Unpack
 
 import numpy as np
 import torch
@@ -12,18 +13,26 @@ from torch import Tensor, nn
 
 from fewshot_cert.encoders.checkpoint import (
     Checkpoint,
+    File,
+    load_encoder,
     precision_of,
     read_checkpoint,
     write_checkpoint,
 )
+from fewshot_cert.encoders.defaults import defaults_of
+from fewshot_cert.encoders.input_shape import checked_shape
 from fewshot_cert.encoders.precision import at_precision
+from fewshot_cert.encoders.resized import taking
+from fewshot_cert.encoders.shipped import DEFAULT_CHECKPOINT
 from fewshot_cert.errors import InputError
+from fewshot_cert.images.folders import support_files
+from fewshot_cert.images.reader import DEFAULT_FRAME, Frame, checked_frame
 from fewshot_cert.progress import progress_bar
 from fewshot_cert.smoothing.adaptive import Question
 from fewshot_cert.smoothing.certificate import Certificate
 from fewshot_cert.smoothing.certifiers import certifier_for
 from fewshot_cert.smoothing.goal import DEFAULT_ALPHA, Goal
-from fewshot_cert.smoothing.images import checked_images
+from fewshot_cert.smoothing.images import Images, as_batch
 from fewshot_cert.smoothing.limits import require_within_limits
 from fewshot_cert.smoothing.margins import Label, LinearHead
 from fewshot_cert.smoothing.noise import seed_or_entropy
@@ -33,14 +42,13 @@ from fewshot_cert.smoothing.sampler import Sampler
 from fewshot_cert.smoothing.saved import SavedState, packed, require_same_function, unpacked
 from fewshot_cert.smoothing.support import SupportSet, plain_labels
 
-Images = Tensor | np.ndarray
-
 
 class Options(TypedDict, total=False):
     """The arguments of the constructor that its alternatives pass on."""
 
     rule: str | None
     bound: str | None
+    frame: Frame
     precision: str | None
     batch_size: int | None
     progress: bool
@@ -52,11 +60,20 @@ class SmoothedClassifier:
     Args:
         encoder: maps float images (N, C, H, W) in [0, 1], plus unclipped noise, to vectors
             (N, D). A copy is taken and run in eval mode, on the encoder's own device.
-        sigma: the standard deviation of the noise, in pixels scaled to [0, 1].
-        rule: "mean" (the default), "median" or "vote". It follows `bound` if that is given.
-        head: "prototype", "matching", "cosine" or "ridge".
+        sigma: the standard deviation of the noise, in pixels scaled to [0, 1]. By default that of
+            the encoder's file, or else 0.25.
+        rule: "median" (the default), "mean" or "vote". It follows `bound` if that is given.
+        head: "prototype", "matching", "cosine" or "ridge". By default that of the encoder's file,
+            or else "prototype".
         bound: "quantile", "probit", "lipschitz" or "paper" for the mean rule; "median"; or
             "cohen" for the vote.
+        support_draws: a support image is embedded as the mean of so many noisy copies or, for 0,
+            without noise. By default as the encoder's file says, or else 0.
+        image_size: the side of the images that get the noise; files are read at it. By default
+            the encoder's own, to which it resizes any other.
+        channels: 1 for grey or 3 for colour; by default the encoder's, or else 3.
+        frame: how a file or PIL image becomes square: "whole" squeezes all of it, and "crop" cuts
+            out its middle.
         precision: of the copy: "float32", "bfloat16", "float16", or "auto" for half precision
             where the device has units for it. By default the encoder's own. Certificates are
             about the encoder at this precision.
@@ -67,20 +84,60 @@ class SmoothedClassifier:
     def __init__(
         self,
         encoder: nn.Module,
-        sigma: float,
+        sigma: float | None = None,
         *,
         rule: str | None = None,
-        head: str = "prototype",
+        head: str | None = None,
         bound: str | None = None,
+        support_draws: int | None = None,
+        image_size: int | None = None,
+        channels: int | None = None,
+        frame: Frame = DEFAULT_FRAME,
         precision: str | None = None,
         batch_size: int | None = None,
         progress: bool = True,
     ) -> None:
+        defaults = defaults_of(encoder).changed(sigma=sigma, head=head, support_draws=support_draws)
         self._certifier = certifier_for(rule=rule, bound=bound)
-        self._support = SupportSet(head)
-        self.sampler = Sampler(at_precision(encoder, precision), sigma, batch_size=batch_size)
-        self._progress = progress
-        self._shape = self.sampler.encoder.input_shape
+        self._support, self._support_draws = SupportSet(defaults.head), defaults.support_draws
+        self._frame, self._progress = checked_frame(frame), progress
+        encoder = at_precision(
+            encoder if image_size is None else taking(encoder, image_size), precision
+        )
+        self.sampler = Sampler(encoder, defaults.sigma, batch_size=batch_size)
+        self._shape = _image_shape(self.sampler.encoder.input_shape, image_size, channels)
+
+    @classmethod
+    def from_folder(
+        cls,
+        folder: File,
+        checkpoint: File | nn.Module = DEFAULT_CHECKPOINT,
+        *,
+        backbone: File | None = None,
+        device: str | torch.device | None = None,
+        **options: Any,
+    ) -> "SmoothedClassifier":
+        """A classifier of the photos in `folder`, which holds a folder for each class.
+
+        Args:
+            checkpoint: the name of shipped weights, a file, or an encoder.
+            backbone: as for `load_encoder`.
+            device: where a file's encoder runs: by default a GPU, if there is one.
+            options: any argument of the constructor, such as `sigma`.
+        """
+        classes = support_files(Path(folder).expanduser())
+        require_within_limits(classes=len(classes))
+        if isinstance(checkpoint, nn.Module):
+            if device is not None:
+                raise InputError("an encoder runs where its weights are: move it, with `.to`")
+            encoder = checkpoint
+        else:
+            found = torch.accelerator.current_accelerator(check_available=True)
+            encoder = load_encoder(checkpoint, backbone=backbone).to(device or found or "cpu")
+        classifier = cls(encoder, **options)
+        files = [(file, label) for label, files in classes.items() for file in files]
+        classifier.enroll(*zip(*files, strict=True))
+        return classifier
 
     @classmethod
     def from_prototypes(
@@ -95,7 +152,7 @@ class SmoothedClassifier:
 
         They live in the space of unit-length embeddings. A later `enroll` counts each as one shot.
         """
-        classifier = cls(encoder, sigma, **options)
+        classifier = cls(encoder, sigma, head="prototype", **options)
         given = _checked_array("prototypes", prototypes, dimensions=2)
         labels = plain_labels(range(len(given)) if labels is None else labels)
         if not len(given) == len(labels) == len(set(labels)):
@@ -160,7 +217,9 @@ class SmoothedClassifier:
         state, support = unpacked(checkpoint.classifier, source)
         if not (options.get("rule") or options.get("bound")):
             options["rule"], options["bound"] = state.rule, state.bound
-        classifier = cls(checkpoint.encoder, state.sigma if sigma is None else sigma, **options)
+        options.setdefault("frame", state.frame)
+        sigma = state.sigma if sigma is None else sigma
+        classifier = cls(checkpoint.encoder, sigma, support_draws=state.support_draws, **options)
         require_same_function(checkpoint.classifier, state, classifier.sampler, source)
         classifier._support, classifier._shape = support, tuple(state.shape or ()) or None
         return classifier
@@ -175,6 +234,8 @@ class SmoothedClassifier:
             fixed=self._support.fixed,
             labels=self._support.labels,
             shape=list(self._shape) if self._shape else None,
+            support_draws=self.support_draws,
+            frame=self.frame,
         )
         part = packed(state, self._support, self.sampler)
         write_checkpoint(path, self.sampler.encoder.module, shape=self._shape, classifier=part)
@@ -196,6 +257,14 @@ class SmoothedClassifier:
         return self._support.head_name
 
     @property
+    def support_draws(self) -> int:
+        return self._support_draws
+
+    @property
+    def frame(self) -> Frame:
+        return self._frame
+
+    @property
     def labels(self) -> tuple[Label, ...]:
         """The classes, in the order in which they were first enrolled."""
         return tuple(self._support.classes)
@@ -211,14 +280,19 @@ class SmoothedClassifier:
         return self._shape
 
     def enroll(self, images: Images, labels: Iterable[Label] | Tensor | np.ndarray) -> None:
-        """Add support images (N, C, H, W), with a str or int label each, to new or old classes."""
-        images, labels = checked_images(images, self._shape), plain_labels(labels)
-        if len(labels) != len(images):
-            raise InputError(f"{len(images)} images need as many labels, got {len(labels)}")
+        """Add support images, with a str or int label each, to new or old classes.
+
+        The images are as for `certify`. If one is refused, none is added.
+        """
+        batch, labels = as_batch(images, self._shape, self._frame), plain_labels(labels)
+        if len(labels) != len(batch):
+            raise InputError(f"{len(batch)} images need as many labels, got {len(labels)}")
         self._support.require_room(labels)
-        if len(images):
-            self._support.add(self.sampler.clean(images).cpu(), labels)
-            self._shape = tuple(images.shape[1:])
+        if len(batch):
+            with progress_bar("enrolling", len(batch), shown=self._progress) as bar:
+                embeddings = self.sampler.supports(batch, self._support_draws, bar.update)
+            self._support.add(embeddings, labels)
+            self._shape = tuple(batch.shape[1:])
 
     def remove(self, label: Label) -> None:
         """Forget a class, as if it had never been enrolled."""
@@ -236,11 +310,13 @@ class SmoothedClassifier:
         expected: Iterable[Label] | Tensor | np.ndarray | None = None,
         seed: int | None = None,
     ) -> list[Certificate]:
-        """A label and an ℓ2 radius for each of the images (N, C, H, W).
+        """A label and an ℓ2 radius for each of the images.
 
         Each certificate is wrong, in label or radius, with probability at most `alpha`.
 
         Args:
+            images: a file, a PIL image, a list of those, or an array (N, C, H, W) of uint8 or of
+                floats in [0, 1].
             n: the draws that the radius comes from (1,000 unless `radius` is given). More are
                 taken while the label is in doubt.
             radius: instead of `n`, stop once this radius, or each of several, is certified or
@@ -283,7 +359,7 @@ class SmoothedClassifier:
     def _answer(
         self, images: Images, goal: Goal, seed: int | None, expected: Sequence[Label] | None = None
     ) -> list[Certificate]:
-        images, head = checked_images(images, self._shape), self.linear_head()
+        images, head = as_batch(images, self._shape, self._frame), self.linear_head()
         seed = seed_or_entropy(seed)
         require_within_limits(classes=len(head.labels), n=goal.n)
         require_reachable_by(head, self._certifier, goal, self.sigma)
@@ -301,6 +377,16 @@ class SmoothedClassifier:
         seen: Counter[str] = Counter()  # copies of one image must not fail together
         for index, (question, image) in enumerate(zip(questions, images, strict=True)):
             yield Case(index, [question], self.sampler.noisy(image, seed=seed, seen=seen))
+
+
+def _image_shape(
+    own: tuple[int, ...] | None, image_size: int | None, channels: int | None
+) -> tuple[int, ...] | None:
+    if own is not None and channels not in (None, own[0]):
+        raise InputError(f"the encoder takes {own[0]} channels, not {channels!r}")
+    if own is None and image_size is not None:
+        return checked_shape((channels or 3, image_size, image_size))
+    return own
 
 
 def _require_expectable(expected: Sequence[Label], classes: Sequence[Label], images: int) -> None:

@@ -1,14 +1,47 @@
 """The checks and the one unit of the images that users pass in."""
 
+import os
+from collections.abc import Iterable, Iterator
+from typing import TypeGuard
+
 import numpy as np
 import torch
+from PIL import Image
 from torch import Tensor
 
 from fewshot_cert.encoders.input_shape import checked_shape
 from fewshot_cert.errors import InputError
+from fewshot_cert.images.reader import Frame
+from fewshot_cert.images.reading_ahead import Pixels, read_images
+
+Picture = str | os.PathLike[str] | Image.Image
+Images = Tensor | np.ndarray | Picture | Iterable[Picture | Tensor | np.ndarray]
 
 
-def checked_images(images: Tensor | np.ndarray, shape: tuple[int, ...] | None) -> Tensor:
+def as_batch(images: Images, shape: tuple[int, ...] | None, frame: Frame) -> Tensor:
+    """Any form that users pass images in, as one checked batch. Files are read at `shape`."""
+    if isinstance(images, Tensor | np.ndarray):
+        return checked_images(images, shape)
+    if _is_picture(images):
+        images = [images]
+    if not isinstance(images, Iterable):
+        raise InputError(
+            f"images must be files, PIL images, a tensor or an array, got {type(images).__name__}"
+        )
+    given = list(images)
+    read = _read([image for image in given if _is_picture(image)], shape, frame)
+    rows: list[Tensor] = []
+    for image in given:
+        array = next(read) if _is_picture(image) else image
+        batch = array[None] if isinstance(array, Tensor | np.ndarray) else array
+        rows.append(checked_images(batch, shape).cpu())
+        shape = rows[0].shape[1:]
+    if len({row.dtype for row in rows}) > 1:
+        rows = list(map(unit_pixels, rows))
+    return torch.cat(rows) if rows else torch.empty(0, *shape or (1, 1, 1))
+
+
+def checked_images(images: object, shape: tuple[int, ...] | None) -> Tensor:
     """A batch (N, C, H, W) of uint8, or of floats in [0, 1], whose images have `shape` if given."""
     if isinstance(images, np.ndarray):
         images = torch.from_numpy(np.require(images, requirements=["C", "W"]))
@@ -36,6 +69,23 @@ def checked_images(images: Tensor | np.ndarray, shape: tuple[int, ...] | None) -
                 f"{high:g}]: σ and radii are in that unit, so normalise inside the encoder"
             )
     return images
+
+
+def _is_picture(image: object) -> TypeGuard[Picture]:
+    return isinstance(image, str | os.PathLike | Image.Image)
+
+
+def _read(pictures: list[Picture], shape: tuple[int, ...] | None, frame: Frame) -> Iterator[Pixels]:
+    if shape is None or shape[1] != shape[2]:
+        raise InputError(
+            "this classifier knows no square size to read photos at: give it `image_size`, or "
+            "pass arrays"
+        )
+    contents = (p if isinstance(p, Image.Image) else os.path.expanduser(p) for p in pictures)
+    for pixels in read_images(contents, size=shape[1], channels=shape[0], frame=frame):
+        if isinstance(pixels, InputError):
+            raise pixels
+        yield pixels
 
 
 def unit_pixels(images: Tensor) -> Tensor:

@@ -18,7 +18,7 @@ from fewshot_cert.bounds.label_distribution import gaussian_mode_radius, probabi
 from fewshot_cert.errors import InputError
 from fewshot_cert.progress import progress_bar
 from fewshot_cert.smoothing.arguments import is_number
-from fewshot_cert.smoothing.classifier import Images, SmoothedClassifier
+from fewshot_cert.smoothing.classifier import SmoothedClassifier
 from fewshot_cert.smoothing.goal import DEFAULT_ALPHA, DEFAULT_N, Goal
 from fewshot_cert.smoothing.images import checked_images
 from fewshot_cert.smoothing.margins import Label, LinearHead
@@ -95,14 +95,14 @@ class RandomizedClassifier:
         """Whether the model is a module of logits, and not an encoder with a head."""
         return self._smoothed is None
 
-    def draw(self, images: Images, *, seed: int | None = None) -> list[Label]:
+    def draw(self, images: Tensor | np.ndarray, *, seed: int | None = None) -> list[Label]:
         """One random label for each of the images (N, C, H, W). A seed is for experiments only."""
         labels, counts = self.count_labels(images, n=1, seed=seed)
         return [labels[row.argmax()] for row in counts]
 
     def distribution(
         self,
-        images: Images,
+        images: Tensor | np.ndarray,
         *,
         n: int = DEFAULT_N,
         alpha: float = DEFAULT_ALPHA,
@@ -135,7 +135,7 @@ class RandomizedClassifier:
         return total_variation_from_renyi(self.renyi_divergence(radius, order)).item()
 
     def count_labels(
-        self, images: Images, *, n: int, seed: int | None = None
+        self, images: Tensor | np.ndarray, *, n: int, seed: int | None = None
     ) -> tuple[tuple[Label, ...], NDArray[np.int64]]:
         """The K labels, and how often each came up in n draws at each image, of shape (N, K)."""
         require_counts(1, n=n)

@@ -3,7 +3,7 @@
 import math
 import time
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from itertools import pairwise
 
@@ -39,7 +39,36 @@ class Sampler:
         parts = images.split(self.encoder.piece_size(shape))
         return self.encoder.embed([Piece(len(p), partial(unit_pixels, p)) for p in parts], shape)
 
-    def witness(self, shape: Sequence[int]) -> Tensor:
+    def supports(self, images: Tensor, draws: int, advance: Callable[[int], object]) -> Tensor:
+        """The mean embedding of so many noisy copies of each image or, for 0, the clean one.
+
+        The noise depends on the pixels alone, so the same photos give the same classifier in any
+        order and on any device. It needn't be secret, but it is apart from any query's.
+        """
+        shape, parts = images.shape[1:], []
+        self.encoder.prepare(unit_pixels(images[0]), self.sigma)
+        for some in images.split(math.ceil(self.encoder.round_size(shape) / max(draws, 1))):
+            parts.append((self._mean_under_noise(some, draws) if draws else self.clean(some)).cpu())
+            advance(len(some))
+        return torch.cat(parts)
+
+    def _mean_under_noise(self, images: Tensor, draws: int) -> Tensor:
+        def noisy(pixels: Tensor, start: int, stop: int) -> Tensor:
+            image = unit_pixels(pixels).cpu()
+            key = derived_seed("support", fingerprint([image]))
+            stream = NoiseStream(key, image.shape, image.device)
+            return stream.add_to(image, self.sigma, start, stop)
+
+        shape = images.shape[1:]
+        spans = list(pairwise([*range(0, draws, self.encoder.piece_size(shape)), draws]))
+        pieces = [
+            Piece(stop - start, partial(noisy, image, start, stop))
+            for image in images
+            for start, stop in spans
+        ]
+        return self.encoder.embed(pieces, shape, pack=True).unflatten(0, (-1, draws)).mean(dim=1)
+
+    def witness(self, shape: Sequence[int], sigma: float | None = None) -> Tensor:
         """The embeddings of one fixed image, in which every grey level occurs, clean and noisy.
 
         They tell apart most encoders that have the same weights but other code.
@@ -48,7 +77,7 @@ class Sampler:
         image = unit_pixels(levels.to(torch.uint8).reshape(*shape))
         noise = np.random.RandomState(0).standard_normal(image.shape)  # the same in every version
         self.encoder.prepare(image, self.sigma)
-        noisy = image + self.sigma * torch.from_numpy(noise).float()
+        noisy = image + (sigma or self.sigma) * torch.from_numpy(noise).float()
         return self.encoder.embed([Piece.of(torch.stack([image, noisy]))], image.shape).cpu()
 
     def dimension(self, image: Tensor) -> int:

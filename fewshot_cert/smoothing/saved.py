@@ -9,6 +9,7 @@ from fewshot_cert.encoders.probe import agree, rounding_tolerance
 from fewshot_cert.encoders.tensor_files import TensorFile
 from fewshot_cert.encoders.validation import Strict, first_problem
 from fewshot_cert.errors import InputError
+from fewshot_cert.images.reader import Frame
 from fewshot_cert.smoothing.sampler import Sampler
 from fewshot_cert.smoothing.support import SupportSet
 
@@ -23,6 +24,9 @@ class SavedState(Strict):
     fixed: bool
     labels: list[int | str]  # one for each support embedding
     shape: list[int] | None
+    # Format 1 has neither of these.
+    support_draws: int = 0
+    frame: Frame = "crop"
 
 
 def packed(state: SavedState, support: SupportSet, sampler: Sampler) -> TensorFile:
@@ -57,7 +61,8 @@ def require_same_function(
 ) -> None:
     """Equal weights aren't enough: the code around them must compute the same."""
     tolerance = max(_BETWEEN_MACHINES, rounding_tolerance(sampler.encoder.dtype))
-    if state.shape and not agree(sampler.witness(state.shape), part.tensors["witness"], tolerance):
+    witness = sampler.witness(state.shape, state.sigma) if state.shape else None
+    if witness is not None and not agree(witness, part.tensors["witness"], tolerance):
         raise InputError(
             f"the weights in '{source}' fit this encoder, but it embeds images differently from "
             "the one that was saved: use the same class and settings, or enrol again"

@@ -95,7 +95,7 @@ class EpisodeDataModule(LightningDataModule):
     def setup(self, stage: str) -> None:
         assert self.trainer
         device, store = self.trainer.strategy.root_device, self._train.split.store
-        if device.type == "cuda" and self._val.split.store is store:
+        if device.type == "cuda":
             self._held = store.held_on(device, free_bytes=torch.cuda.mem_get_info(device)[0])
 
     def teardown(self, stage: str) -> None:
@@ -109,7 +109,8 @@ class EpisodeDataModule(LightningDataModule):
         return _loader(batches, _FreshNumbers(self._train_episodes, rank, ranks))
 
     def val_dataloader(self) -> DataLoader[EpisodeBatch]:
-        return _loader(_Batches(self._val, self._held), range(self._val_episodes))
+        held = self._held if self._val.split.store is self._train.split.store else None
+        return _loader(_Batches(self._val, held), range(self._val_episodes))
 
 
 def _loader(batches: _Batches, numbers: Sampler[int] | range) -> DataLoader[EpisodeBatch]:

@@ -9,6 +9,7 @@ from lightning import LightningModule
 from lightning.pytorch.utilities.types import OptimizerLRScheduler
 from torch import Tensor, nn
 from torch.nn import functional
+from torch.optim.lr_scheduler import ChainedScheduler, CosineAnnealingLR, LinearLR, LRScheduler
 from torchmetrics import MeanMetric
 
 from fewshot_cert.encoders.architectures import OWN
@@ -132,7 +133,10 @@ class FewShotModule(LightningModule):
         steps = self.trainer.estimated_stepping_batches
         if not 0 < steps < math.inf:
             return optimizer
-        schedule = torch.optim.lr_scheduler.CosineAnnealingLR(optimizer, int(steps))
+        schedule: LRScheduler = CosineAnnealingLR(optimizer, int(steps))
+        if warmup := self.recipe.warmup:
+            ramp = LinearLR(optimizer, 1 / (warmup + 1), total_iters=warmup)
+            schedule = ChainedScheduler([schedule, ramp])
         return {"optimizer": optimizer, "lr_scheduler": {"scheduler": schedule, "interval": "step"}}
 
     def on_save_checkpoint(self, checkpoint: dict[str, Any]) -> None:

@@ -17,6 +17,7 @@ class Recipe:
     seed: int
     pretrain_scale: float = 10.0
     muon: bool = False
+    warmup: int = 0
     crop: float = 0.0
     flip: bool = False
     copies: int = 1

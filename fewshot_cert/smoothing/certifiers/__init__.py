@@ -7,10 +7,10 @@ from fewshot_cert.smoothing.certifiers.mean import Lipschitz, Probit, Quantile
 from fewshot_cert.smoothing.certifiers.median import Median
 from fewshot_cert.smoothing.certifiers.paper import Paper
 
-# The first bound of each rule is its default.
+# The first is the default, and the first bound of each rule is that rule's default.
 CERTIFIERS: dict[str, Certifier] = {
     certifier.bound: certifier
-    for certifier in (Quantile(), Probit(), Lipschitz(), Median(), Cohen(), Paper())
+    for certifier in (Median(), Quantile(), Probit(), Lipschitz(), Cohen(), Paper())
 }
 
 
