@@ -60,7 +60,7 @@ def main() -> None:
         split = labelled_split(folder, "test", image_size=side, channels=3)
         shape = {"ways": 5, "queries": 1, "seed": 0, "pool": options.pool}
         sets[folder.name] = [PooledEpisodes(split, shots=shots, **shape) for shots in SHOTS]
-    goal = Goal.to_certify(alpha=1e-3, n=options.n, radius=None, max_samples=options.n)
+    goal = Goal.to_certify(alpha=1e-3, n=options.n, radius=None, max_samples=options.n, tolerance=0)
     rule, head = (certifier_for(rule="median"),), head_named(defaults.head)
     protocol = Protocol(options.episodes, head, rule, goal, defaults.sigma, seed=0)
 

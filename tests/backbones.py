@@ -2,8 +2,9 @@
 
 import json
 
-import pytest
 import torch
+
+from fewshot_cert.encoders.huggingface import import_transformers
 
 IMAGENET = {"image_mean": [0.485, 0.456, 0.406], "image_std": [0.229, 0.224, 0.225]}
 SIGNED = {"image_mean": [0.5] * 3, "image_std": [0.5] * 3}
@@ -24,7 +25,7 @@ FAMILIES = {
 
 
 def tiny_backbone(folder, family, statistics=IMAGENET):
-    transformers = pytest.importorskip("transformers")
+    transformers = import_transformers()
     torch.manual_seed(0)
     config = transformers.AutoConfig.for_model(family, **FAMILIES[family])
     network = transformers.AutoModel.from_config(config).eval()

@@ -1,5 +1,8 @@
 """Encoders as users write them, to be named by `_target_`."""
 
+import os
+import signal
+
 from torch import nn
 
 
@@ -16,3 +19,15 @@ class Small(nn.Module):
 
 def batch_dependent():
     return nn.Sequential(nn.BatchNorm2d(1, track_running_stats=False), nn.Flatten())
+
+
+def killed_at(width):
+    if width == 13:
+        os.kill(os.getpid(), signal.SIGKILL)
+    return Small(width=width)
+
+
+def with_a_lambda():
+    encoder = Small()
+    encoder.describe = lambda: "small"
+    return encoder

@@ -8,12 +8,14 @@ from fewshot_cert.encoders.checkpoint import read_checkpoint
 from fewshot_cert.encoders.shipped import SHIPPED
 from tests.commands import ROOT, SMALL_BUDGET, run, summary
 
+FROM_SCRATCH = SHIPPED[1:]
+
 
 def file_of(name):
     return ROOT / "pretrained" / f"{name}.safetensors"
 
 
-@pytest.mark.parametrize("name", SHIPPED)
+@pytest.mark.parametrize("name", FROM_SCRATCH)
 def test_a_shipped_file_is_small_and_says_what_it_is(name):
     checkpoint = read_checkpoint(file_of(name))
     settings, side = checkpoint.settings, checkpoint.architecture["image_size"]
@@ -26,7 +28,7 @@ def test_a_shipped_file_is_small_and_says_what_it_is(name):
     assert load_encoder(name)(images).shape == (2, checkpoint.architecture["width"])
 
 
-@pytest.mark.parametrize(("name", "least"), list(zip(SHIPPED, [0.4, 0.4, 0.8], strict=True)))
+@pytest.mark.parametrize(("name", "least"), list(zip(FROM_SCRATCH, [0.4, 0.4, 0.8], strict=True)))
 def test_each_tells_printed_characters_apart(tmp_path, name, least):
     shape = "dataset=glyphs", "ways=5", "shots=5", "image_size=32", "episodes=8"
     run("certify", f"checkpoint={name}", *SMALL_BUDGET, *shape, f"output_dir={tmp_path}")

@@ -31,6 +31,7 @@ def corners(classes=3):
 
 
 def enrolled(encoder=None, **options):
+    options = options if "bound" in options else {"rule": "mean"} | options
     classifier = SmoothedClassifier(centred() if encoder is None else encoder, SIGMA, **options)
     classifier.enroll(corners(), ["a", "b", "c"])
     return classifier
@@ -38,6 +39,7 @@ def enrolled(encoder=None, **options):
 
 def random_classifier(wrap=lambda encoder: encoder, **options):
     """An untrained Conv-4 with three smooth 16×16 patterns enrolled, and those patterns."""
+    options = options if "bound" in options else {"rule": "mean"} | options
     torch.manual_seed(0)
     images = functional.interpolate(torch.rand(3, 3, 4, 4), 16, mode="bilinear")
     encoder = Conv4(channels=3, image_size=16)

@@ -12,12 +12,13 @@ from fewshot_cert import __version__
 from fewshot_cert.cli.analysis_run import announce_analyses
 from fewshot_cert.cli.arithmetic import as_certified
 from fewshot_cert.cli.datasets import configured_dataset
+from fewshot_cert.cli.inheritance import Trained
 from fewshot_cert.cli.run import Run
 from fewshot_cert.cli.settings import RunSettings
 from fewshot_cert.data.episodes import Episodes
 from fewshot_cert.data.learn2learn import TasksetEpisodes
-from fewshot_cert.data.pool import PooledEpisodes
-from fewshot_cert.data.splits import Dataset, Split
+from fewshot_cert.data.pool import PooledEpisodes, pool_lacks_classes
+from fewshot_cert.data.splits import Dataset, Split, shared_images
 from fewshot_cert.encoders.checkpoint import precision_of
 from fewshot_cert.encoders.fingerprint import fingerprint
 from fewshot_cert.errors import InputError
@@ -27,6 +28,7 @@ from fewshot_cert.evaluation.metrics import logged_metrics
 from fewshot_cert.evaluation.outcomes import Outcome, by_bound
 from fewshot_cert.evaluation.protocol import Protocol, Record
 from fewshot_cert.evaluation.results import Result, plain_accuracy, seconds_an_image
+from fewshot_cert.images.files import note
 from fewshot_cert.reporting.formats import ANALYSES, CERTIFICATES, SUMMARY, write_json
 from fewshot_cert.reporting.records import RunRecord, write_certificates
 from fewshot_cert.reporting.report import Report
@@ -37,11 +39,13 @@ FINAL = {"test": "test", "val": "final_val"}  # what the metrics of a split are 
 class BenchmarkRun:
     """Making one opens the data and checks that the test protocol can be run on it."""
 
-    def __init__(self, settings: RunSettings, trained_on: Mapping[str, str] | None = None) -> None:
+    def __init__(self, settings: RunSettings, trained: Trained | None = None) -> None:
         self._settings = settings
         self._protocol = settings.protocol(settings)
-        self.dataset = configured_dataset(settings, trained_on)
-        _require_unseen(self.dataset, settings.split, trained_on or {})
+        self.dataset, trained_on = configured_dataset(settings, trained)
+        self.remarks = shared_images(self.dataset) if settings.dataset.is_own else []
+        note(*self.remarks)
+        _require_unseen(self.dataset, settings.split, trained_on)
         self._split = self.dataset.splits[settings.split]
         self._episodes = _test_episodes(self._split, settings)
         self.data_digest = fingerprint([self._split.store.digest, self.dataset.assignment])
@@ -87,11 +91,16 @@ class BenchmarkRun:
     def _write(
         self, run: Run, records: list[Record], analyses: dict[str, Any], facts: dict[str, Any]
     ) -> None:
-        outcomes, radii = by_bound(map(Outcome.of, records)), self._protocol.radii
+        by_class = pool_lacks_classes(self._settings.recorded(), len(self._split.classes))
+        outcomes, radii = (
+            by_bound(map(Outcome.of, records), by_class=by_class),
+            self._protocol.radii,
+        )
         summary = {
             "dataset": self._dataset_facts(),
             "results": [asdict(Result.of(each, radii)) for each in outcomes],
-            "plain_accuracy": asdict(plain_accuracy(records)),
+            "plain_accuracy": asdict(plain_accuracy(records, by_class=by_class)),
+            "remarks": self.remarks,
             "seconds_an_image": seconds_an_image(records),
             **facts,
             **run.facts,

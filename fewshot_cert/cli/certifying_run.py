@@ -11,8 +11,9 @@ from fewshot_cert.cli.inheritance import Trained
 from fewshot_cert.cli.job import Job
 from fewshot_cert.cli.run import Run
 from fewshot_cert.cli.settings import CertifySettings
+from fewshot_cert.encoders.architectures import encoder_fingerprint
 from fewshot_cert.encoders.checkpoint import Checkpoint
-from fewshot_cert.encoders.fingerprint import encoder_fingerprint
+from fewshot_cert.encoders.fingerprint import layers_fingerprint
 from fewshot_cert.evaluation.ranks import Ranks
 
 
@@ -25,10 +26,14 @@ def certify(
 ) -> None:
     trained, dataset = Trained.of(checkpoint), settings.dataset
     encoder = encoder_at(checkpoint, channels=dataset.channels, image_size=settings.image_size)
-    same_data = trained.dataset and trained.dataset.name == dataset.name
-    benchmark = BenchmarkRun(settings, trained.classes if same_data else {})
+    benchmark = BenchmarkRun(settings, trained)
+    if checkpoint.classifier:
+        benchmark.remarks.append(
+            "This tests the saved classifier's encoder on new episodes, and not the classes that "
+            "it has enrolled. For those, give images=… in place of a data set."
+        )
     inputs = {"data": benchmark.data_digest, "checkpoint": encoder_fingerprint(encoder)}
-    run = Run(job, settings, ranks, inputs)
+    run = Run(job, settings, ranks, inputs, {"checkpoint": layers_fingerprint(encoder)})
     with run.opened() as unfinished:
         if unfinished:
             benchmark.finish(

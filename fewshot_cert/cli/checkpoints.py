@@ -26,13 +26,16 @@ class _ModelSettings(PartialSettings):
     checkpoint: Place | None
     backbone: Place | None
     encoder: EncoderSettings | None = None
-    dataset: DatasetSettings | None = None
+    dataset: DatasetSettings | None
     image_size: Count | None
     channels: Channels | None
 
 
 def configured_checkpoint(config: Mapping[str, Any]) -> Checkpoint:
-    settings = _ModelSettings.checked(config)
+    is_whole = "name" in (config.get("dataset") or {})  # or it only changes the checkpoint's
+    settings = _ModelSettings.checked(
+        {**config, "dataset": config["dataset"] if is_whole else None}
+    )
     wanted, dataset = settings.encoder, settings.dataset
     if settings.checkpoint is not None or wanted is None:
         path = Path(settings.checkpoint or DEFAULT_CHECKPOINT).expanduser()

@@ -2,7 +2,7 @@
 
 import argparse
 
-from fewshot_cert.cli.messages import errors_in_one_line
+from fewshot_cert.cli.messages import errors_in_one_line, one_line
 from fewshot_cert.errors import InputError
 
 
@@ -18,13 +18,18 @@ def main() -> None:
 
 
 def _publish(entity: str, project: str) -> str:
-    from fewshot_cert.reporting.tracking import import_wandb, reason_to_stay_offline
-
-    if reason := reason_to_stay_offline():
-        raise InputError(f"W&B is offline, as {reason}: run `wandb login` and `wandb online`")
-    from fewshot_cert.reporting.dashboard import dashboard
+    from fewshot_cert.reporting.tracking import reason_to_stay_offline
 
     try:
-        return str(dashboard(entity, project).save().url)
-    except import_wandb().Error as error:
-        raise InputError(f"W&B refused the dashboard for {entity}/{project}: {error}") from error
+        if not (reason := reason_to_stay_offline()):
+            from fewshot_cert.reporting.dashboard import dashboard
+
+            return str(dashboard(entity, project).save().url)
+    except (
+        Exception
+    ) as error:  # W&B's two packages and their transports each have errors of their own
+        raise InputError(
+            f"W&B refused the dashboard for {entity}/{project} ({one_line(error)}): check those "
+            "names, your key and the network"
+        ) from error
+    raise InputError(f"W&B is offline, as {reason}: run `wandb login` and `wandb online`")

@@ -1,12 +1,14 @@
 """Dealing out GPUs to the jobs of a sweep."""
 
 import os
+from contextlib import ExitStack
 from functools import cache
 from itertools import count
 from pathlib import Path
 
-from filelock import BaseFileLock, FileLock, Timeout
 from omegaconf import OmegaConf
+
+from fewshot_cert.locks import locked
 
 _JOBS_WITHOUT_A_GPU = 2
 
@@ -18,18 +20,15 @@ def register_resolvers() -> None:
 
 
 @cache  # a worker keeps its GPU from job to job, since CUDA reads the choice only once
-def take_one_gpu(folder: Path) -> BaseFileLock | None:
+def take_one_gpu(folder: Path) -> ExitStack:
     """Hide from this process all GPUs but one that no other worker has, while any is free."""
     gpus = _visible_gpus()
+    held = ExitStack()
     for place in count() if gpus else ():
-        lock = FileLock(folder / f"gpu{place}.lock", blocking=False)
-        try:
-            lock.acquire()
-        except Timeout:
-            continue
-        os.environ["CUDA_VISIBLE_DEVICES"] = gpus[place % len(gpus)]
-        return lock
-    return None
+        if held.enter_context(locked(folder / f"gpu{place}.lock", wait=False)):
+            os.environ["CUDA_VISIBLE_DEVICES"] = gpus[place % len(gpus)]
+            break
+    return held
 
 
 def _visible_gpus() -> list[str]:

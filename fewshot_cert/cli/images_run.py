@@ -1,8 +1,13 @@
 """One run that certifies a user's own images. It caches nothing and uploads nothing."""
 
+import hashlib
+import os
+import signal
 import sys
+import threading
 from collections.abc import Iterator
-from dataclasses import replace
+from contextlib import contextmanager
+from dataclasses import asdict, replace
 from itertools import islice
 from pathlib import Path
 from typing import Any
@@ -11,17 +16,19 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
-from fewshot_cert.atomic import visible_files
 from fewshot_cert.cli.arithmetic import as_certified
 from fewshot_cert.cli.checkpoints import encoder_at
 from fewshot_cert.cli.images_settings import ImagesSettings
 from fewshot_cert.cli.inheritance import Trained
 from fewshot_cert.cli.provenance import provenance
-from fewshot_cert.cli.run_folder import RunFolder
+from fewshot_cert.cli.run_folder import PROGRESS, require_usable, run_folder
+from fewshot_cert.data.source import files_signature
 from fewshot_cert.encoders.checkpoint import Checkpoint, precision_of
-from fewshot_cert.errors import InputError
-from fewshot_cert.images.folders import image_files, support_files
-from fewshot_cert.images.reading_ahead import read_images
+from fewshot_cert.encoders.fingerprint import fingerprint
+from fewshot_cert.errors import InputError, readable
+from fewshot_cert.evaluation.journal import Journal
+from fewshot_cert.images.files import Duplicates, image_files, support_files
+from fewshot_cert.images.reader import read_images
 from fewshot_cert.progress import progress_bar
 from fewshot_cert.reporting.answers import Answers, Photo, thumbnail
 from fewshot_cert.reporting.table_formats import printable
@@ -30,19 +37,26 @@ from fewshot_cert.smoothing.classifier import SmoothedClassifier
 from fewshot_cert.smoothing.limits import require_within_limits
 
 _ENROLLED_AT_ONCE = 256
+_INCIDENTAL = {"checkpoint", "backbone", "trainer", "output_dir", "compile"}
+_QUERIES = "/"  # no class has this name
 
 
 def certify_images(output: Path, settings: ImagesSettings, checkpoint: Checkpoint) -> None:
-    if visible_files(output):
-        raise InputError(f"'{output}' already holds files: choose another `output_dir`")
-    run = _ImagesRun(settings, checkpoint)
-    folder = RunFolder(output, {"images": settings.images}, {})
-    try:
-        run.answer_all(output)
-        folder.mark_finished()
-    finally:
-        folder.give_up_if_untouched()
-        folder.release()
+    require_usable(output)
+    run = _ImagesRun(settings, checkpoint, output)
+    with run_folder(output, run.identity, {}) as folder, _stopping_cleanly():
+        if folder.record["finished"]:
+            if folder.record.get("files") != run.signature:
+                raise InputError(
+                    f"'{output}' already holds files of a finished run on other images: choose "
+                    "another `output_dir`"
+                )
+            print(f"The run in {output} has already finished.")
+            return
+        if not folder.is_new:
+            print(f"Resuming the run in {output}", file=sys.stderr)
+        run.answer_all(Journal(output / PROGRESS))
+        folder.mark_finished(files=run.signature)
     if unreadable := run.answers.unreadable:
         raise InputError(
             f"{len(unreadable):,} of the images could not be read, first '{unreadable[0].path}'. "
@@ -50,19 +64,40 @@ def certify_images(output: Path, settings: ImagesSettings, checkpoint: Checkpoin
         )
 
 
-class _ImagesRun:
-    """Making one finds the images and enrols the classes."""
+@contextmanager
+def _stopping_cleanly() -> Iterator[None]:
+    """Let `kill` and a closed terminal stop the run as Ctrl-C does, with its page written."""
+    stops = [s for s in signal.Signals if s.name in ("SIGTERM", "SIGHUP")]
+    is_main = threading.current_thread() is threading.main_thread()
+    stops = [stop for stop in stops if is_main and signal.getsignal(stop) == signal.SIG_DFL]
+    for stop in stops:
+        signal.signal(stop, lambda number, _: sys.exit(128 + number))
+    try:
+        yield
+    finally:
+        for stop in stops:
+            signal.signal(stop, signal.SIG_DFL)
 
-    def __init__(self, settings: ImagesSettings, checkpoint: Checkpoint) -> None:
-        self._settings, self._goal = settings, settings.goal()
+
+class _ImagesRun:
+    """Enrols the support folder, and certifies each image."""
+
+    def __init__(self, settings: ImagesSettings, checkpoint: Checkpoint, output: Path) -> None:
+        self._settings, self._goal, self._output = settings, settings.goal(), output
         self._progress = settings.trainer.get("enable_progress_bar") is not False
-        self._files = image_files(Path(settings.images).expanduser())
+        places = [Path(place).expanduser() for place in settings.images]
+        self._files = image_files(*places)
+        self.signature = files_signature(filter(os.path.exists, self._files))
         self._remarks = _remarks(settings, checkpoint)
         self._device = _device(settings.trainer)
+        self._duplicates, self._enrolled = Duplicates(), hashlib.sha256()
         support: dict[str, list[Photo]] = {}
         if settings.support is None:
             self._classifier = self._saved(checkpoint)
+            self._enrolled.update(self._classifier.linear_head().fingerprint.encode())
         else:
+            folder = Path(settings.support).expanduser()
+            classes = support_files(folder, queries=places, output=output)
             sized = encoder_at(
                 checkpoint, channels=settings.channels, image_size=settings.image_size
             )
@@ -75,26 +110,47 @@ class _ImagesRun:
                 frame=settings.frame,
                 progress=self._progress,
             )
-            support = self._enrol(support_files(Path(settings.support).expanduser()))
+            support = self._enrol(classes)
+            self._remarks += self._duplicates.remarks("two classes")
         self.answers = Answers(
             self._classifier, support, shape=settings.shape, alpha=settings.alpha
         )
+        # What a path leads to is compared by its content.
+        self.identity = settings.model_dump(exclude=_INCIDENTAL) | {
+            "images": [os.path.abspath(place) for place in places],
+            "encoder": self._classifier.sampler.encoder.fingerprint,
+            "support": self._enrolled.hexdigest()[:16],
+        }
 
-    def answer_all(self, output: Path) -> None:
-        answers = self.answers
+    def answer_all(self, journal: Journal) -> None:
+        """An image that the journal has is never certified again, which would spend α twice."""
+        answers, output = self.answers, self._output
         try:
-            for photo, pixels in self._read(self._files):
-                line = answers.add(photo, None if pixels is None else self._certificate(pixels))
+            for path, (photo, pixels) in zip(self._files, self._read(self._files), strict=True):
+                certificate = None
+                if pixels is not None:
+                    self._duplicates.add(pixels, path, _QUERIES)
+                    key = fingerprint([os.path.abspath(path), torch.from_numpy(pixels)])
+                    if kept := journal.get(key):
+                        certificate = Certificate(**kept)
+                    else:
+                        journal.put(key, asdict(certificate := self._certificate(pixels)))
+                line = answers.add(photo, certificate)
                 if len(answers.found) == 1:  # by now nothing is left to refuse
-                    print(*answers.preamble(), *self._remarks, "", sep="\n")
+                    answers.start_table(output)
+                    print(*map(printable, [*answers.preamble(), *self._remarks, ""]), sep="\n")
+                else:
+                    answers.append(output)
                 print(printable(line), flush=True)
-        finally:  # what is done is kept, even after Ctrl-C
+        finally:  # what is done is shown, even after Ctrl-C
             if done := len(answers.found):
+                late = self._duplicates.remarks("both `support` and `images`")
                 if done < len(self._files):
-                    self._remarks.append(f"Stopped after {done:,} of {len(self._files):,} images.")
+                    late.append(f"Stopped after {done:,} of {len(self._files):,} images.")
                 facts = {"settings": self._settings.model_dump(), **provenance(self._device)}
-                answers.write(output, self._remarks, facts)
-                print(f"\n{answers.tally()} Saved in {printable(str(output))}", flush=True)
+                answers.write(output, [*self._remarks, *late], facts)
+                closing = ["", *late, f"{answers.tally()} Saved in {output}"]
+                print(*map(printable, closing), sep="\n", flush=True)
 
     def _certificate(self, pixels: NDArray[np.uint8]) -> Certificate:
         goal = self._goal
@@ -127,10 +183,16 @@ class _ImagesRun:
             frame=settings.frame,
             progress=self._progress,
         )
-        if settings.head != classifier.head or classifier.image_shape not in (None, settings.shape):
+        enrolled = (
+            classifier.head,
+            classifier.support_draws,
+            classifier.image_shape or settings.shape,
+        )
+        if enrolled != (settings.head, settings.support_draws, settings.shape):
             raise InputError(
-                f"this classifier was enrolled with head={classifier.head} on images of shape "
-                f"{classifier.image_shape}: for another `head` or `image_size`, add support=…"
+                f"this classifier was enrolled with head={classifier.head} and support_draws="
+                f"{classifier.support_draws}, on images of shape {classifier.image_shape}: to "
+                "change one of these, add support=…"
             )
         return classifier
 
@@ -148,6 +210,8 @@ class _ImagesRun:
                     if pixels is None:
                         print(printable(f"Left out of '{label}': {photo.error}"), file=sys.stderr)
                     else:
+                        self._duplicates.add(pixels, photo.path, label)
+                        self._enrolled.update(repr(label).encode() + pixels.tobytes())
                         images.append(pixels)
                         labels.append(label)
                     bar.update()
@@ -165,9 +229,9 @@ class _ImagesRun:
             strict=True,
         ):
             if isinstance(image, InputError):
-                yield Photo(path, error=str(image)), None
+                yield Photo(readable(path), error=readable(str(image))), None
             else:
-                yield Photo(path, thumbnail(image)), image
+                yield Photo(readable(path), thumbnail(image)), image
 
 
 def _remarks(settings: ImagesSettings, checkpoint: Checkpoint) -> list[str]:

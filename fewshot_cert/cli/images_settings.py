@@ -1,6 +1,8 @@
 """The settings for certifying a user's own images."""
 
-from typing import Any, Self
+from typing import Annotated, Any, Self
+
+from pydantic import BeforeValidator, Field
 
 from fewshot_cert.cli.settings import (
     ArithmeticSettings,
@@ -14,6 +16,7 @@ from fewshot_cert.cli.settings import (
     Positive,
     Seed,
     SupportDraws,
+    listed,
 )
 from fewshot_cert.errors import InputError
 from fewshot_cert.images.reader import Frame
@@ -30,7 +33,7 @@ class ImagesSettings(CertificateSettings, ArithmeticSettings):
     backbone: Place | None
     encoder: EncoderSettings | None = None
     support: Place | None
-    images: Place
+    images: Annotated[list[Place], BeforeValidator(listed), Field(min_length=1)]
     image_size: Count
     channels: Channels
     frame: Frame

@@ -48,6 +48,7 @@ class Trained(PartialSettings, Defaults):
     noise_probability: float | None = None
     train_sigma: float | None = None
     classes: dict[str, str] = Field(default_factory=dict)  # the split of each
+    class_samples: dict[str, list[str]] = Field(default_factory=dict)
 
     @classmethod
     def of(cls, checkpoint: Checkpoint) -> "Trained":
@@ -73,7 +74,7 @@ def for_a_benchmark(config: Mapping[str, Any], trained: Trained) -> dict[str, An
     for key in _ONLY_FOR_IMAGES:
         if config[key] is not None:
             raise InputError(f"`{key}` needs something to classify: add images=…")
-    if config.get("dataset") is None:
+    if "name" not in (changes := config.get("dataset") or {}):
         if trained.dataset is None:
             raise InputError("add images=… to certify your own, or dataset=… for a benchmark")
         if trained.dataset.source is not None:
@@ -81,8 +82,8 @@ def for_a_benchmark(config: Mapping[str, Any], trained: Trained) -> dict[str, An
                 "a checkpoint may not choose code to run: if you trust it, add "
                 f"dataset=learn2learn dataset.source={trained.dataset.source}"
             )
+        config = {**config, "dataset": trained.dataset.model_dump() | changes}
     inherited = {
-        "dataset",
         "image_size",
         "ways",
         "shots",

@@ -17,8 +17,8 @@ from fewshot_cert.cli.allocator import collect_less_often, keep_large_blocks
 from fewshot_cert.cli.arguments import for_hydra
 from fewshot_cert.cli.gpus import register_resolvers, take_one_gpu
 from fewshot_cert.cli.job import Job
-from fewshot_cert.cli.messages import allow_any_text, errors_in_one_line
-from fewshot_cert.cli.sweep import SweepFolder
+from fewshot_cert.cli.messages import errors_in_one_line, prepare_process
+from fewshot_cert.cli.sweep import SweepCallback, SweepFolder
 from fewshot_cert.errors import InputError
 
 
@@ -27,21 +27,25 @@ def launch(work: Callable[[Job], None], config_name: str, config_folder: Path | 
     folder = config_folder or Path(str(files("fewshot_cert.conf")))
     os.environ["HYDRA_FULL_ERROR"] = "1"  # so that Hydra raises, and the message is ours
     collect_less_often()
-    allow_any_text()
+    prepare_process()
     register_resolvers()
-    sys.argv[1:] = for_hydra(sys.argv[1:])
 
     @hydra.main(str(folder.resolve()), config_name, version_base="1.3")
     def run(config: DictConfig) -> None:
         _run_job(work, config)
 
     with errors_in_one_line():
-        run()
+        sys.argv[1:] = for_hydra(sys.argv[1:])
+        try:
+            run()
+        except Exception as error:
+            SweepCallback.after_a_lost_job(error)
+            raise
 
 
 @errors_in_one_line()  # before Hydra adds lines of its own
 def _run_job(work: Callable[[Job], None], config: DictConfig) -> None:
-    allow_any_text()  # a launcher may have started a new process
+    prepare_process()  # a launcher may have started a new process
     keep_large_blocks()
     context = HydraConfig.get()
     output = Path(context.runtime.output_dir)

@@ -1,7 +1,9 @@
 """Errors in one line."""
 
+import os
 import re
 import sys
+import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
 
@@ -43,7 +45,10 @@ def one_line(error: Exception) -> str:
     return " ".join(re.split(r"\s*(?:Config search path:|full_key:|See https)", text)[0].split())
 
 
-def allow_any_text() -> None:
-    """Not every terminal or pipe can take σ."""
-    if reconfigure := getattr(sys.stdout, "reconfigure", None):
+def prepare_process() -> None:
+    """What a command may change, since the process is its own."""
+    if reconfigure := getattr(sys.stdout, "reconfigure", None):  # not every pipe can take σ
         reconfigure(errors="backslashreplace")
+    # No window is ever opened, and a notebook's backend may not be installed here.
+    os.environ["MPLBACKEND"] = "agg"
+    warnings.filterwarnings("ignore", r"Image size \(\d+ pixels")  # the reader has its own limit

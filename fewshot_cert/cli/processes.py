@@ -13,14 +13,15 @@ from multiprocessing.queues import SimpleQueue
 
 import torch
 from lightning import Trainer
+from lightning.pytorch.plugins.environments import LightningEnvironment
 from lightning.pytorch.strategies import ParallelStrategy
 from torch import distributed
 from torch.multiprocessing.spawn import ProcessException, start_processes
 
 from fewshot_cert.cli.allocator import keep_large_blocks
-from fewshot_cert.cli.messages import EXPECTED, allow_any_text, one_line
+from fewshot_cert.cli.messages import EXPECTED, one_line, prepare_process
 from fewshot_cert.cli.settings import RunSettings
-from fewshot_cert.cli.trainer import build_trainer
+from fewshot_cert.cli.trainer import build_trainer, cluster_environment
 from fewshot_cert.errors import InputError
 from fewshot_cert.evaluation.ranks import Ranks
 
@@ -32,14 +33,15 @@ _PATIENCE = timedelta(days=7)  # a rank may wait for another's share, or for ano
 def on_every_rank(work: Work, settings: RunSettings) -> None:
     trainer = build_trainer(settings)
     strategy, wanted = trainer.strategy, trainer.num_devices * trainer.num_nodes
+    started = cluster_environment()
+    if not isinstance(started, LightningEnvironment) and started.world_size() != wanted:
+        raise InputError(
+            f"`trainer.devices` × `trainer.num_nodes` is {wanted}, but {started.world_size()} "
+            "tasks were started: start one task a device, or one task for all"
+        )
     if wanted == 1:
         work(Ranks(strategy.root_device))
         return
-    if trainer.world_size != wanted:
-        raise InputError(
-            f"`trainer.devices` × `trainer.num_nodes` is {wanted}, but {trainer.world_size} tasks "
-            "were started: start one task a device"
-        )
     assert isinstance(strategy, ParallelStrategy)
     cluster = strategy.cluster_environment
     assert cluster
@@ -76,7 +78,7 @@ def _be_rank(
 ) -> None:
     os.environ.update(LOCAL_RANK=str(index), MASTER_PORT=str(port))
     torch.set_num_threads(threads)
-    allow_any_text()
+    prepare_process()
     keep_large_blocks()
     try:
         _join(work, build_trainer(settings))

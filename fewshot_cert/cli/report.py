@@ -7,7 +7,7 @@ from datetime import datetime
 from pathlib import Path
 
 from fewshot_cert.cli.allocator import collect_less_often
-from fewshot_cert.cli.messages import allow_any_text, errors_in_one_line
+from fewshot_cert.cli.messages import errors_in_one_line, prepare_process
 from fewshot_cert.cli.sweep import FAILED
 from fewshot_cert.errors import InputError
 from fewshot_cert.reporting.formats import OWN_IMAGES, RUN, SUMMARY, read_json
@@ -25,7 +25,7 @@ def main() -> None:
     folders: list[Path] = options.folders
     new = Path(f"outputs/report_{datetime.now():%Y-%m-%d_%H-%M-%S_%f}")
     collect_less_often()
-    allow_any_text()
+    prepare_process()
     with errors_in_one_line():
         report_on(folders, options.output or (folders[0] if len(folders) == 1 else new))
 
@@ -35,7 +35,7 @@ def report_on(folders: Sequence[Path], output: Path) -> None:
     from fewshot_cert.reporting.records import read_run
     from fewshot_cert.reporting.report import Report
 
-    places = list(dict.fromkeys(place for folder in folders for place in _finished(folder)))
+    places = list({p.resolve(): p for folder in folders for p in _finished(folder)}.values())
     top = Path(os.path.commonpath([place.parent for place in places]))
     runs = [read_run(place, str(place.relative_to(top))) for place in places]
     report = Report(runs, [line for folder in folders for line in failures(folder)])
@@ -45,21 +45,37 @@ def report_on(folders: Sequence[Path], output: Path) -> None:
 
 def failures(folder: Path) -> list[str]:
     """A line for each job under the folder that gave no results."""
-    if failed := _in_order(list(folder.glob(f"{FAILED}/[0-9]*.txt"))):
-        return [note.read_text(encoding="utf-8") for note in failed]
-    begun = _in_order([record.parent for record in folder.rglob(RUN)])
-    return [f"'{place}' is unfinished" for place in begun if not (place / SUMMARY).exists()]
+    notes = _in_order(list(folder.glob(f"{FAILED}/[0-9]*.txt")))
+    noted = {folder / note.stem for note in notes}
+    lost = (place for place in _holding(RUN, folder) if place not in noted)
+    return [
+        *(note.read_text(encoding="utf-8") for note in notes),
+        *(f"'{place}' is unfinished" for place in lost if not (place / SUMMARY).exists()),
+    ]
 
 
 def benchmark_runs(folder: Path) -> list[Path]:
-    summaries = folder.resolve().rglob(SUMMARY)
-    return _in_order([path.parent for path in summaries if OWN_IMAGES not in read_json(path)])
+    places = _holding(SUMMARY, folder.resolve())
+    return [place for place in places if OWN_IMAGES not in read_json(place / SUMMARY)]
+
+
+def _holding(name: str, folder: Path) -> list[Path]:
+    """The folders below that have a file of this name. Links are followed, each once."""
+    found, seen = [], set()
+    for place, inner, names in os.walk(folder, followlinks=True):
+        if (real := os.path.realpath(place)) in seen:
+            inner.clear()
+        elif name in names:
+            found.append(Path(place))
+        seen.add(real)
+        inner.sort()
+    return _in_order(found)
 
 
 def _finished(folder: Path) -> list[Path]:
     if places := benchmark_runs(folder):
         return places
-    if any(folder.rglob(SUMMARY)):
+    if _holding(SUMMARY, folder):
         raise InputError(
             f"the runs in '{folder}' are on your own images, so there is no accuracy to report: "
             "each that certified has its report.html already"

@@ -8,7 +8,7 @@ from typing import Any
 
 from fewshot_cert.cli.job import Job, is_incidental
 from fewshot_cert.cli.provenance import provenance
-from fewshot_cert.cli.run_folder import PROGRESS, RunFolder
+from fewshot_cert.cli.run_folder import PROGRESS, RunFolder, run_folder
 from fewshot_cert.cli.settings import RunSettings
 from fewshot_cert.cli.sweep import SHARED
 from fewshot_cert.encoders.fingerprint import fingerprint
@@ -24,9 +24,14 @@ class Run:
     """Every rank has one, with the first rank's folder. Only the first rank logs."""
 
     def __init__(
-        self, job: Job, settings: RunSettings, ranks: Ranks, inputs: Mapping[str, str]
+        self,
+        job: Job,
+        settings: RunSettings,
+        ranks: Ranks,
+        inputs: Mapping[str, str],
+        aliases: Mapping[str, str] | None = None,
     ) -> None:
-        self.ranks = ranks
+        self.ranks, self._aliases = ranks, aliases
         self.identity = identity(settings) | dict(inputs)
         self.facts = {"settings": settings.recorded(), **provenance(ranks.device)}
         each = ranks.gather((self.identity, job.output, job.sweep))
@@ -37,6 +42,7 @@ class Run:
         self.journal_folder = shared / SHARED if shared else self.folder / PROGRESS
         self.journal = Journal(self.journal_folder)
         self._logger = settings.logger
+        self._is_own = settings.dataset.is_own or bool(getattr(settings, "images", None))
         self._metrics: MetricsLog | None = None
         self.tracker = Tracker(None, self.folder, {})
 
@@ -55,25 +61,27 @@ class Run:
 
     @contextmanager
     def _holding_the_folder(self) -> Iterator[bool]:
-        folder = RunFolder(self.folder, self.identity, self.facts)
-        unfinished, failed = not folder.record["finished"], True
-        try:
+        with run_folder(self.folder, self.identity, self.facts, self._aliases) as folder:
+            unfinished, failed = not folder.record["finished"], True
             if not unfinished:
                 print(f"The run in {self.folder} has already finished.")
             elif not folder.is_new:
                 print(f"Resuming the run in {self.folder}", file=sys.stderr)
             self._metrics = MetricsLog(self.folder)
-            self.tracker = Tracker(self._destination(folder), self.folder, self.facts["settings"])
-            yield unfinished
-            failed = False
-        except InputError:
-            folder.give_up_if_untouched()
-            raise
-        finally:
-            self.tracker.finish(failed=failed)
-            if unfinished and not failed:
+            self.tracker = Tracker(
+                self._destination(folder),
+                self.folder,
+                self.facts["settings"],
+                paths=self._logger.names,
+                names=self._logger.names or not self._is_own,
+            )
+            try:
+                yield unfinished
+                failed = False
+            finally:
+                self.tracker.finish(failed=failed)
+            if unfinished:
                 folder.mark_finished()
-            folder.release()
 
     def _destination(self, folder: RunFolder) -> Destination | None:
         if self._logger.name != "wandb":
@@ -81,6 +89,8 @@ class Run:
         sweep, place = self._sweep, self.folder
         group = f"{sweep.name}-{fingerprint([str(sweep)])[:4]}" if sweep else None
         name = str(Path(sweep.name, place.name)) if sweep else place.name
+        if self._is_own and not self._logger.names:
+            group, name = fingerprint([str(sweep)]) if sweep else None, folder.record["id"]
         return Destination(
             self._logger.project, self._logger.entity, group, name, folder.record["id"]
         )

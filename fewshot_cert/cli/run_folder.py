@@ -2,66 +2,91 @@
 
 import shutil
 import uuid
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from filelock import FileLock, Timeout
-
-from fewshot_cert.atomic import remove_abandoned, visible_files
+from fewshot_cert.atomic import SCRATCH, remove_abandoned
 from fewshot_cert.errors import InputError
+from fewshot_cert.locks import locked
 from fewshot_cert.reporting.formats import RUN, read_json, write_json
 
-PROGRESS = ".progress"
+PROGRESS, LOCK = ".progress", ".fewshot_cert.lock"
+_HARMLESS = (f"{LOCK}*", SCRATCH, ".gitkeep", ".DS_Store")
+
+
+def contents(path: Path) -> list[Path]:
+    """What a folder holds, hidden files included, but for those that no run could harm."""
+    if path.exists() and not path.is_dir():
+        raise InputError(f"'{path}' is a file: choose a folder as `output_dir`")
+    return [each for each in path.glob("*") if not any(map(each.match, _HARMLESS))]
 
 
 def require_usable(path: Path) -> None:
-    if visible_files(path) and not (path / RUN).exists():
-        raise InputError(f"'{path}' already holds files: choose another `output_dir`")
+    if (found := contents(path)) and not (path / RUN).exists():
+        raise InputError(
+            f"'{path}' already holds files, such as '{min(found).name}': choose another "
+            "`output_dir`"
+        )
 
 
+@dataclass
 class RunFolder:
-    """Takes a new or empty folder, or one in which a run with this `identity` has begun."""
+    path: Path
+    record: dict[str, Any]  # what run.json holds
+    is_new: bool
 
-    def __init__(self, path: Path, identity: Mapping[str, Any], facts: Mapping[str, Any]) -> None:
-        self._path = path
-        self._lock = FileLock(path / ".lock", blocking=False)
-        try:
-            self._lock.acquire()
-        except Timeout:
-            raise InputError(f"another run is writing to '{path}' right now") from None
-        self.is_new = not (path / RUN).exists()
-        try:
-            if self.is_new:
-                record = {"id": uuid.uuid4().hex[:12], "finished": False, "identity": identity}
-                write_json(path / RUN, record | dict(facts))
-            self.record = read_json(path / RUN)
-            self._require_same(identity)
-        except BaseException:
-            self.release()
-            raise
+    def mark_finished(self, **facts: Any) -> None:
+        write_json(self.path / RUN, self.record | facts | {"finished": True})
+        shutil.rmtree(self.path / PROGRESS, ignore_errors=True)
+
+
+@contextmanager
+def run_folder(
+    path: Path,
+    identity: Mapping[str, Any],
+    facts: Mapping[str, Any],
+    aliases: Mapping[str, str] | None = None,
+) -> Iterator[RunFolder]:
+    """Hold a new or empty folder, or one in which a run with this `identity` has begun.
+
+    `aliases` are other values under which format 1 may have recorded the same inputs.
+    """
+    require_usable(path)
+    with locked(path / LOCK, wait=False) as is_ours:
+        if not is_ours:
+            raise InputError(
+                f"another run is writing to '{path}' right now; if there is none, as after a crash "
+                f"on another machine, delete {LOCK}* there"
+            )
+        if is_new := not (path / RUN).exists():
+            record = {"id": uuid.uuid4().hex[:12], "finished": False, "identity": identity}
+            write_json(path / RUN, record | dict(facts))
+        folder = RunFolder(path, read_json(path / RUN), is_new)
+        _require_same(folder, identity, aliases or {})
         remove_abandoned(path)
+        try:
+            yield folder
+        except InputError:  # leave the folder free for corrected settings
+            if is_new and {each.name for each in contents(path)} <= {RUN, PROGRESS}:
+                shutil.rmtree(path / PROGRESS, ignore_errors=True)
+                (path / RUN).unlink()
+            raise
 
-    def mark_finished(self) -> None:
-        write_json(self._path / RUN, self.record | {"finished": True})
-        shutil.rmtree(self._path / PROGRESS, ignore_errors=True)
 
-    def give_up_if_untouched(self) -> None:
-        """After a refusal, leave the folder free for corrected settings."""
-        if self.is_new and visible_files(self._path) == [self._path / RUN]:
-            shutil.rmtree(self._path / PROGRESS, ignore_errors=True)
-            (self._path / RUN).unlink()
-
-    def release(self) -> None:
-        Path(self._lock.lock_file).unlink(missing_ok=True)
-        self._lock.release()
-
-    def _require_same(self, identity: Mapping[str, Any]) -> None:
-        recorded = self.record["identity"]
-        for key in (*identity, *recorded):
-            # A setting that one of the two versions lacks is the same as one that is off.
-            if (identity.get(key) or None) != (recorded.get(key) or None):
-                raise InputError(
-                    f"'{self._path}' already holds files of a run whose `{key}` was "
-                    f"{recorded.get(key)}, not {identity.get(key)}: choose another `output_dir`"
-                )
+def _require_same(
+    folder: RunFolder, identity: Mapping[str, Any], aliases: Mapping[str, str]
+) -> None:
+    recorded = folder.record.get("identity")
+    if not isinstance(recorded, dict):
+        raise InputError(f"'{folder.path / RUN}' is damaged, or fewshot_cert didn't write it")
+    for key in (*identity, *recorded):
+        # A setting that one of the two versions lacks is the same as one that is off.
+        wanted, found = identity.get(key) or None, recorded.get(key) or None
+        if found not in (wanted, aliases.get(key, wanted)):
+            raise InputError(
+                f"'{folder.path}' already holds files of a run whose `{key}` was "
+                f"{recorded.get(key)}, not {identity.get(key)}: choose another `output_dir`"
+            )

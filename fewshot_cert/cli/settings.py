@@ -27,7 +27,7 @@ if TYPE_CHECKING:
 _EASIEST_THRESHOLD = -1 + 1e-6
 
 
-def _listed(value: object) -> object:
+def listed(value: object) -> object:
     return value if isinstance(value, list) else [value]
 
 
@@ -92,6 +92,11 @@ class DatasetSettings(_Settings):
     source: str | None = None
     options: dict[str, Any] = {}
 
+    @property
+    def is_own(self) -> bool:
+        """Whether its images, and so their names, may be private."""
+        return self.name in ("folder", "learn2learn")
+
 
 class MethodSettings(_Settings):
     name: Literal["protonet", "maml", "finetune"]
@@ -138,13 +143,14 @@ class LoggerSettings(_Settings):
     project: PathText = "fewshot_cert"
     entity: PathText | None = None
     images: bool = False
+    names: bool = False
 
 
 class CertificateSettings(_Settings):
-    certifier: Annotated[list[str], BeforeValidator(_listed), Field(min_length=1)]
+    certifier: Annotated[list[str], BeforeValidator(listed), Field(min_length=1)]
     alpha: Annotated[float, Field(gt=0, lt=1)]
     n: Count
-    radius: Annotated[list[float], BeforeValidator(_listed)] | None
+    radius: Annotated[list[float], BeforeValidator(listed)] | None
     max_samples: Count | None
     tolerance: NotNegative
 
@@ -197,6 +203,8 @@ class RunSettings(BudgetSettings, ArithmeticSettings):
         return Path(self.data_root or default_data_root()).expanduser().resolve()
 
     def protocol(self, budget: BudgetSettings) -> Protocol:
+        if self.dataset.path and self.dataset.name != "folder":
+            raise InputError("`dataset.path` is for dataset=folder: set `data_root` instead")
         if self.pool and self.sampler == "learn2learn":
             raise InputError("learn2learn's sampler can't keep to a `pool`: use sampler=builtin")
         if self.one_alphabet and (self.pool or self.sampler == "learn2learn"):

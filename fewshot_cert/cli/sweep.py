@@ -7,16 +7,18 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from itertools import product
 from pathlib import Path
-from typing import Any
+from typing import Any, ClassVar
 
 from hydra.core.override_parser.overrides_parser import OverridesParser
 from hydra.experimental.callback import Callback
 from omegaconf import DictConfig, OmegaConf
 
-from fewshot_cert.atomic import visible_files, write_text
+from fewshot_cert.atomic import write_text
 from fewshot_cert.cli.job import is_incidental
 from fewshot_cert.cli.messages import EXPECTED, errors_in_one_line, one_line
+from fewshot_cert.cli.run_folder import LOCK, contents
 from fewshot_cert.errors import InputError
+from fewshot_cert.locks import locked
 from fewshot_cert.reporting.formats import read_json, write_json
 
 # The draws of an image don't depend on these.
@@ -43,9 +45,10 @@ class SweepFolder:
             if o.key_or_group in _SHARING_DRAWS and o.is_discrete_sweep()
         }
         self.path.mkdir(parents=True, exist_ok=True)
-        if not visible_files(self.path):
-            write_json(self._record, {"overrides": deciding, "sharing_draws": values})
-        elif not self._record.exists() or read_json(self._record)["overrides"] != deciding:
+        with locked(self.path / LOCK):
+            if not contents(self.path):
+                write_json(self._record, {"overrides": deciding, "sharing_draws": values})
+        if not self._record.exists() or read_json(self._record).get("overrides") != deciding:
             raise InputError(
                 f"'{self.path}' already holds files of something else: choose another `output_dir`"
             )
@@ -72,12 +75,19 @@ class SweepFolder:
             self._failed.mkdir(exist_ok=True)
             write_text(note, message)
 
-    def close(self) -> None:
+    def wait_for_slurm(self) -> None:
+        """Hydra's launcher stops waiting at the first job that is lost."""
+        from submitit import SlurmJob
+
+        for submitted in self.path.glob(".submitit/*/*_submitted.pkl"):
+            SlurmJob(submitted.parents[1] / "%j", submitted.parent.name).wait()
+
+    def close(self, lost: Exception | None = None) -> None:
         from fewshot_cert.cli.report import benchmark_runs, failures, report_on  # it imports this
 
         if benchmark_runs(self.path):
             report_on([self.path], self.path)
-        if failed := failures(self.path):
+        if failed := failures(self.path) or ([one_line(lost)] if lost else []):
             raise InputError(
                 f"{len(failed)} of the jobs failed; with output_dir={self.path} the same command "
                 f"runs just those. {failed[0]}"
@@ -90,13 +100,26 @@ class SweepFolder:
 class SweepCallback(Callback):
     """Hydra would turn an error here into a warning, so each one exits."""
 
+    _open: ClassVar[SweepFolder | None] = None
+
+    @classmethod
+    def after_a_lost_job(cls, error: Exception) -> None:
+        """When a job's process is killed, the launcher raises, and Hydra calls no callback."""
+        sweep, cls._open = cls._open, None
+        if sweep:
+            if type(error).__module__.startswith("submitit"):
+                sweep.wait_for_slurm()
+            sweep.close(lost=error)
+
     @errors_in_one_line()
     def on_multirun_start(self, config: DictConfig, **kwargs: Any) -> None:
         listed = config.hydra.sweeper.get("params") or {}
         typed: Any = OmegaConf.to_container(config.hydra.overrides.task, resolve=False)
         arguments = [*(f"{k}={v}" for k, v in listed.items()), *typed]
-        SweepFolder(Path(config.hydra.sweep.dir)).claim(arguments)
+        (sweep := SweepFolder(Path(config.hydra.sweep.dir))).claim(arguments)
+        SweepCallback._open = sweep
 
     @errors_in_one_line()
     def on_multirun_end(self, config: DictConfig, **kwargs: Any) -> None:
+        SweepCallback._open = None
         SweepFolder(Path(config.hydra.sweep.dir)).close()

@@ -1,6 +1,7 @@
 """Lightning's Trainer, from the `trainer` settings."""
 
 import logging
+import os
 import warnings
 from collections.abc import Sequence
 from typing import Any
@@ -8,6 +9,12 @@ from typing import Any
 from lightning import Callback, Trainer
 from lightning.fabric.utilities.exceptions import MisconfigurationException
 from lightning.pytorch.callbacks import TQDMProgressBar
+from lightning.pytorch.plugins.environments import (
+    ClusterEnvironment,
+    LightningEnvironment,
+    SLURMEnvironment,
+    TorchElasticEnvironment,
+)
 
 from fewshot_cert.cli.settings import RunSettings
 from fewshot_cert.errors import InputError
@@ -18,6 +25,15 @@ _NEEDLESS_WARNINGS = (
     ".*LeafSpec",  # Lightning's own use of PyTorch
     "The `srun` command is available",
 )
+
+
+def cluster_environment() -> ClusterEnvironment:
+    """Who starts the ranks. Lightning would take any job in a Slurm allocation for `srun`'s."""
+    if TorchElasticEnvironment.detect():
+        return TorchElasticEnvironment()
+    if int(os.environ.get("SLURM_STEP_NUM_TASKS", 1)) > 1 and SLURMEnvironment.detect():
+        return SLURMEnvironment(auto_requeue=False)  # submitit requeues, on a signal of its own
+    return LightningEnvironment()
 
 
 def build_trainer(
@@ -36,7 +52,7 @@ def build_trainer(
         return Trainer(
             logger=logger,
             callbacks=list(callbacks),
-            plugins=[WholeCheckpoints()],
+            plugins=[WholeCheckpoints(), cluster_environment()],
             use_distributed_sampler=False,
             **arguments,
         )

@@ -4,6 +4,7 @@ import os
 from typing import Any
 
 import numpy as np
+import torch
 
 from fewshot_cert.atomic import write_bytes
 from fewshot_cert.cli.benchmark_run import FINAL, BenchmarkRun
@@ -18,9 +19,10 @@ from fewshot_cert.cli.job import Job
 from fewshot_cert.cli.run import Run, identity
 from fewshot_cert.cli.settings import TrainSettings
 from fewshot_cert.data.episodes import Episodes
-from fewshot_cert.encoders.architectures import OWN
-from fewshot_cert.encoders.checkpoint import load_encoder
+from fewshot_cert.data.splits import class_samples
 from fewshot_cert.encoders.fingerprint import fingerprint, weights_fingerprint
+from fewshot_cert.encoders.tensor_files import read_tensor_file
+from fewshot_cert.encoders.weights import fill
 from fewshot_cert.errors import InputError
 from fewshot_cert.evaluation.journal import Journal
 from fewshot_cert.evaluation.ranks import Ranks
@@ -51,8 +53,10 @@ def train(job: Job, settings: TrainSettings, ranks: Ranks) -> None:
             if not (facts := ranks.on_first(lambda: _take_over(run, key))):
                 facts = training.fit(run)
                 ranks.on_first(lambda: _note(run, key, facts))
-        own = training.encoder if settings.encoder.name == OWN else None
-        encoder = ranks.on_first(lambda: load_encoder(run.folder / BEST, own))
+        # Only the weights go to the other ranks, since not every module can be pickled.
+        weights = ranks.on_first(lambda: read_tensor_file(run.folder / BEST).under("encoder."))
+        fill(encoder := training.encoder, weights, source=run.folder / BEST)
+        encoder.to(memory_format=torch.contiguous_format).eval()  # type: ignore[call-overload]
         benchmark.finish(run, encoder, companions, training=facts)
 
 
@@ -99,8 +103,13 @@ class _Training:
 
     def fit(self, run: Run) -> dict[str, Any]:
         settings, dataset = self._settings, self.benchmark.dataset
+        samples = class_samples(dataset.splits["train"].store) if settings.dataset.is_own else {}
         module = training_module(
-            settings, self.encoder, classes=dataset.assignment, data=dataset.title
+            settings,
+            self.encoder,
+            classes=dataset.assignment,
+            data=dataset.title,
+            class_samples=samples,
         )
         if settings.recipe.pretrain_epochs:
             split = dataset.splits["train"]

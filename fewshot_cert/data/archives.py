@@ -9,11 +9,10 @@ import zlib
 from collections.abc import Sequence
 from pathlib import Path
 
-from filelock import FileLock
-
-from fewshot_cert.data.locations import cache_folder
+from fewshot_cert.data.locations import private_cache
 from fewshot_cert.data.source import files_signature
 from fewshot_cert.errors import InputError
+from fewshot_cert.locks import locked
 from fewshot_cert.progress import progress_bar
 
 SUFFIXES = (".tar", ".tar.gz", ".tgz", ".zip")
@@ -21,11 +20,10 @@ SUFFIXES = (".tar", ".tar.gz", ".tgz", ".zip")
 
 def unpacked(archives: Sequence[Path]) -> Path:
     """A folder with the contents of all the archives. It appears whole, and only once."""
-    slot = cache_folder() / "unpacked" / hashlib.sha256(repr(archives).encode()).hexdigest()[:16]
+    slot = private_cache("unpacked") / hashlib.sha256(repr(archives).encode()).hexdigest()[:16]
     folder = slot / files_signature(archives)[:16]
     if not folder.is_dir():
-        slot.parent.mkdir(parents=True, exist_ok=True)
-        with FileLock(slot.with_suffix(".lock")):
+        with locked(slot.with_suffix(".lock")):
             if not folder.is_dir():
                 shutil.rmtree(slot, ignore_errors=True)  # older contents, or an unfinished try
                 (slot / "unfinished").mkdir(parents=True)

@@ -5,11 +5,12 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from filelock import FileLock
-
+from fewshot_cert import __version__
 from fewshot_cert.errors import InputError
+from fewshot_cert.locks import locked
 
 _TIMEOUTS = (3, 20)  # seconds to connect, and between bytes
+_HEADERS = {"User-Agent": f"fewshot_cert/{__version__}"}  # Zenodo refuses that of `requests`
 
 
 @dataclass(frozen=True)
@@ -30,7 +31,7 @@ def download(name: str, mirrors: Sequence[Mirror], folder: Path) -> None:
     failures = []
     try:
         folder.mkdir(parents=True, exist_ok=True)
-        with FileLock(folder / ".download.lock"):
+        with locked(folder / ".download.lock"):
             if (folder / "downloaded").is_dir() and any((folder / "downloaded").iterdir()):
                 return  # another job has done it
             for number, mirror in enumerate(mirrors):
@@ -58,7 +59,9 @@ def _fetch(mirror: Mirror, folder: Path) -> str | None:
     from requests import HTTPError, RequestException
 
     pooch.get_logger().setLevel(logging.WARNING)
-    downloader = pooch.HTTPDownloader(progressbar=True, chunk_size=2**18, timeout=_TIMEOUTS)
+    downloader = pooch.HTTPDownloader(
+        progressbar=True, chunk_size=2**18, timeout=_TIMEOUTS, headers=_HEADERS
+    )
     for file in mirror:
         try:
             pooch.retrieve(file.url, file.checksum, file.name, folder, downloader=downloader)

@@ -13,9 +13,9 @@ from fewshot_cert.data.store import Store
 from fewshot_cert.encoders.fingerprint import fingerprint
 from fewshot_cert.errors import InputError
 from fewshot_cert.images.files import note_left_out
-from fewshot_cert.images.folders import image_files, support_files
+from fewshot_cert.images.files import image_files, support_files
 from fewshot_cert.images.reader import read_image
-from fewshot_cert.images.reading_ahead import read_images
+from fewshot_cert.images.reader import read_images
 from fewshot_cert.progress import progress_bar
 
 _CROPPED_PHOTOS = 20

@@ -1,5 +1,6 @@
 """Episodes whose queries come from a fixed pool, so that many episodes need few draws."""
 
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -32,3 +33,8 @@ class PooledEpisodes(Episodes):
         queries = rng.permutation(self._pool[label])[: self.queries]
         others = rng.permutation(self.split.classes[label])[: self.queries + self.shots]
         return np.concatenate([queries, others[(others[:, None] != queries).all(1)][: self.shots]])
+
+
+def pool_lacks_classes(settings: Mapping[str, Any], classes: int) -> bool:
+    """Whether the pool has room for only some classes, whose choice then adds to the error."""
+    return bool(settings["pool"]) and settings["pool"] // settings["queries"] < classes

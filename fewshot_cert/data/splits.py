@@ -1,7 +1,8 @@
 """A data set as three disjoint sets of classes over one store."""
 
 import hashlib
-from collections.abc import Mapping
+from collections import Counter, defaultdict
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -12,10 +13,12 @@ from torch import Tensor
 from fewshot_cert.data.source import SPLITS
 from fewshot_cert.data.store import Store
 from fewshot_cert.errors import InputError
+from fewshot_cert.images.files import same_image_remark
 
 ImageIds = NDArray[np.int64]  # a row of the store, plus its length for each quarter turn
 
 _HELD_OUT_SHARE = 0.2
+_SAMPLES_A_CLASS = 8
 
 
 @dataclass(frozen=True)
@@ -58,6 +61,44 @@ class Dataset:
     def title(self) -> str:
         """The name that outputs give it."""
         return f"{self.name} ({self.departure})" if self.departure else self.name
+
+
+def class_samples(store: Store) -> dict[str, list[str]]:
+    """Digests of a few images of each class, by which it can be recognised under another name."""
+    return {
+        label: [store.image_digests[row] for row in rows[:_SAMPLES_A_CLASS]]
+        for label, rows in store.rows.items()
+    }
+
+
+def renamed(
+    splits: Mapping[str, str], samples: Mapping[str, Sequence[str]], store: Store
+) -> dict[str, str]:
+    """The earlier split of each class of the store: by its images or, failing that, by its name."""
+    owners: dict[str, list[str]] = defaultdict(list)
+    for label in splits:
+        for digest in samples.get(label, ()):
+            owners[digest].append(label)
+    found = {}
+    for label, rows in store.rows.items():
+        votes = Counter(owner for row in rows for owner in owners.get(store.image_digests[row], ()))
+        if (earlier := max([label, *votes], key=votes.__getitem__)) in splits:
+            found[label] = splits[earlier]
+    return found
+
+
+def shared_images(dataset: Dataset) -> list[str]:
+    """A remark on any image that is in two splits, and one on any in two classes of one split."""
+    store = dataset.splits["test"].store
+    first: dict[str, tuple[str, int]] = {}
+    pairs: dict[str, list[tuple[str, str]]] = defaultdict(list)
+    for label, split in dataset.assignment.items():
+        for row in store.rows[label]:
+            other, earlier = first.setdefault(store.image_digests[row], (label, row))
+            if other != label:
+                places = "two classes" if dataset.assignment[other] == split else "two splits"
+                pairs[places].append((store.names[earlier], store.names[row]))
+    return [same_image_remark(places, found) for places, found in pairs.items()]
 
 
 def assemble(

@@ -6,6 +6,7 @@ The file is the pixels (N, C, H, W), then a JSON index, then the index's length 
 import hashlib
 import json
 import os
+from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import tee
 from pathlib import Path
@@ -13,19 +14,19 @@ from typing import Any
 
 import numpy as np
 import torch
-from filelock import FileLock
 from numpy.typing import NDArray
 from torch import Tensor
 
 from fewshot_cert.atomic import replacing
-from fewshot_cert.data.locations import cache_folder
+from fewshot_cert.data.locations import private_cache
 from fewshot_cert.data.source import Source, declared_splits
 from fewshot_cert.encoders.fingerprint import fingerprint
-from fewshot_cert.errors import InputError
-from fewshot_cert.images.reading_ahead import read_images
+from fewshot_cert.errors import InputError, readable
+from fewshot_cert.images.reader import read_images
+from fewshot_cert.locks import locked
 from fewshot_cert.progress import progress_bar
 
-_FORMAT = 2  # raise it when the layout or the image reader changes
+_FORMAT = 3  # raise it when the layout or the image reader changes
 _DEVICE_SHARE = 0.25  # of its free memory; the rest is for training
 _COPIED_AT_ONCE = 2**26  # bytes
 
@@ -37,6 +38,7 @@ class Store:
     rows: dict[str, list[int]]  # of each class; only the pixels decide either order
     declared_splits: dict[str, str]  # of each class that the copy itself assigns
     digest: str  # of the pixels of each class
+    image_digests: Sequence[str] = ()  # of each row's pixels
 
     def held_on(self, device: torch.device, *, free_bytes: int) -> Tensor | None:
         """A copy of the pixels on the device, if it fits there."""
@@ -53,11 +55,10 @@ def open_store(source: Source, *, image_size: int, channels: int) -> Store:
     """The source's store, built first if there is none or the source has changed."""
     shape = (channels, image_size, image_size)
     slot = hashlib.sha256(repr((_FORMAT, source.place, shape)).encode()).hexdigest()[:24]
-    path = cache_folder() / "stores" / f"{slot}.store"
+    path = private_cache("stores") / f"{slot}.store"
     if store := _read(path, source.signature, shape):
         return store
-    path.parent.mkdir(parents=True, exist_ok=True)
-    with FileLock(path.with_suffix(".lock")):
+    with locked(path.with_suffix(".lock")):
         if not (store := _read(path, source.signature, shape)):  # another job may have built it
             for abandoned in path.parent.glob(f".*.{path.name}"):
                 abandoned.unlink()
@@ -79,15 +80,18 @@ def _read(path: Path, signature: str, shape: tuple[int, int, int]) -> Store | No
             pixels = np.memmap(file, np.uint8, "r", shape=(len(index["names"]), *shape))
     except (OSError, ValueError):  # missing or damaged
         return None
-    return Store(pixels, index["names"], index["rows"], index["splits"], index["digest"])
+    return Store(
+        pixels, index["names"], index["rows"], index["splits"], index["digest"], index["images"]
+    )
 
 
 def _write(path: Path, source: Source, shape: tuple[int, int, int]) -> None:
     names: list[str] = []
+    images: list[str] = []
     members: dict[str, list[tuple[bytes, int]]] = {}
     declared: dict[tuple[str, str | None], None] = {}
     with (
-        replacing(path) as scratch,
+        replacing(path, private=True) as scratch,
         scratch.open("wb") as file,
         progress_bar("decoding images", source.size) as bar,
     ):
@@ -100,10 +104,10 @@ def _write(path: Path, source: Source, shape: tuple[int, int, int]) -> None:
             declared[picture.label, picture.split] = None
             pixels = image.tobytes()
             file.write(pixels)
-            members.setdefault(picture.label, []).append(
-                (hashlib.sha1(pixels).digest(), len(names))
-            )
-            names.append(picture.name)
+            content = hashlib.sha1(pixels).digest()
+            members.setdefault(picture.label, []).append((content, len(names)))
+            names.append(readable(picture.name))
+            images.append(content.hex()[:16])
             bar.update()
         if not names:
             raise InputError(f"there are no images in '{source.place}'")
@@ -113,5 +117,5 @@ def _write(path: Path, source: Source, shape: tuple[int, int, int]) -> None:
         splits = declared_splits(declared, source.place)
         digest = fingerprint((c, sorted(image for image, _ in members[c])) for c in labels)
         index: dict[str, Any] = {"names": names, "rows": rows, "splits": splits, "digest": digest}
-        encoded = json.dumps(index | {"signature": source.signature}).encode()
+        encoded = json.dumps(index | {"signature": source.signature, "images": images}).encode()
         file.write(encoded + len(encoded).to_bytes(8))

@@ -6,7 +6,7 @@ from collections.abc import Mapping
 import torch
 from torch import Tensor, nn
 
-from fewshot_cert.encoders.weight_names import stable_name
+from fewshot_cert.encoders.weights import stable_name
 from fewshot_cert.errors import InputError
 
 

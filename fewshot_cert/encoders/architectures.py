@@ -7,16 +7,16 @@ import torch
 from torch import nn
 
 from fewshot_cert.encoders.backbone import Backbone
-from fewshot_cert.encoders.compiled import eager
 from fewshot_cert.encoders.conv4 import Conv4
-from fewshot_cert.encoders.fingerprint import encoder_fingerprint
+from fewshot_cert.encoders.fingerprint import fingerprint, layers_fingerprint
 from fewshot_cert.encoders.huggingface import HuggingFace
 from fewshot_cert.encoders.resized import Resized, taking
 from fewshot_cert.encoders.resnet6 import ResNet6
 from fewshot_cert.encoders.resnet12 import ResNet12
 from fewshot_cert.encoders.tracing import has_hooks
 from fewshot_cert.encoders.validation import first_problem
-from fewshot_cert.encoders.weights import fill
+from fewshot_cert.encoders.weights import fill, stable_weights
+from fewshot_cert.encoders.wrappers import eager
 from fewshot_cert.errors import InputError
 
 ARCHITECTURES: dict[str, type[Backbone]] = {
@@ -65,6 +65,17 @@ def describe(encoder: nn.Module, shape: tuple[int, ...] | None = None) -> dict[s
     return {"name": OWN, "class": type(encoder).__qualname__, **size}
 
 
+def encoder_fingerprint(encoder: nn.Module) -> str:
+    """A digest that says which encoder a certificate is about."""
+    encoder = eager(encoder)
+    is_borrowed = any(isinstance(part, HuggingFace) for part in encoder.modules())
+    if is_borrowed and (description := describe(encoder))["name"] != OWN:
+        # The layers of `transformers` differ from release to release.
+        weights = stable_weights(encoder.state_dict())
+        return fingerprint([description, *(weights[name] for name in sorted(weights))])
+    return layers_fingerprint(encoder)
+
+
 def _is_as_built(encoder: Backbone) -> bool:
     """False for a subclass, and once a layer has been swapped or hooked."""
     try:
@@ -74,5 +85,5 @@ def _is_as_built(encoder: Backbone) -> bool:
     return (
         type(twin) is type(encoder)
         and not has_hooks(encoder)
-        and encoder_fingerprint(twin) == encoder_fingerprint(encoder)
+        and layers_fingerprint(twin) == layers_fingerprint(encoder)
     )

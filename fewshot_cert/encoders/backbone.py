@@ -4,7 +4,7 @@ from typing import Any, ClassVar
 
 from torch import nn
 
-from fewshot_cert.encoders.input_shape import checked_shape
+from fewshot_cert.images.shapes import checked_shape
 from fewshot_cert.errors import InputError
 
 

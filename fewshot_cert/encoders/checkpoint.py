@@ -15,9 +15,8 @@ from torch import Tensor, nn
 
 from fewshot_cert.encoders.adapter import adapted
 from fewshot_cert.encoders.architectures import OWN, describe, rebuilt
-from fewshot_cert.encoders.compiled import eager
 from fewshot_cert.encoders.defaults import ATTRIBUTE, Defaults
-from fewshot_cert.encoders.frozen import copy_if_faithful, first_weight
+from fewshot_cert.encoders.frozen import copy_if_faithful, in_eval_mode
 from fewshot_cert.encoders.huggingface import HuggingFace
 from fewshot_cert.encoders.pinned import pinned_weights
 from fewshot_cert.encoders.shipped import shipped_or_own
@@ -28,7 +27,8 @@ from fewshot_cert.encoders.tensor_files import (
     write_tensor_file,
 )
 from fewshot_cert.encoders.validation import Strict, first_problem
-from fewshot_cert.encoders.weights import fill, portable_weights
+from fewshot_cert.encoders.weights import fill, first_weight, portable_weights
+from fewshot_cert.encoders.wrappers import eager, require_module
 from fewshot_cert.errors import InputError
 
 FORMAT = 2  # format 1 is the same, without the keys that have defaults here and in `SavedState`
@@ -132,7 +132,7 @@ def read_checkpoint(
         TensorFile(file.under(_CLASSIFIER), header.classifier) if header.classifier else None
     )
     setattr(encoder, ATTRIBUTE, defaults)
-    return Checkpoint(encoder.eval(), header.architecture, header.settings, classifier)
+    return Checkpoint(in_eval_mode(encoder), header.architecture, header.settings, classifier)
 
 
 def load_encoder(
@@ -209,8 +209,7 @@ def _weights(
 def _filled(
     given: nn.Module, weights: Mapping[str, Tensor], precision: str | None, path: object
 ) -> nn.Module:
-    if not isinstance(given, nn.Module):
-        raise InputError(f"`encoder` must be an instance of nn.Module, got {given!r}")
+    require_module(given)
     encoder = copy_if_faithful(eager(given))
     if precision not in (None, precision_of(encoder)):
         encoder.to(getattr(torch, str(precision)))

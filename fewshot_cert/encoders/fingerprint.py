@@ -8,7 +8,11 @@ import torch
 from torch import Tensor, nn
 
 from fewshot_cert.encoders import defaults
-from fewshot_cert.encoders.compiled import COMPILER_ATTRIBUTES, eager, eager_name
+from fewshot_cert.encoders.wrappers import eager_name, is_compiled
+
+_COMMON = {*vars(nn.Module()), defaults.ATTRIBUTE}
+_PLAIN = Tensor | np.ndarray | np.generic | int | float | str | None
+_LIBRARIES = ("torch", "transformers", "lightning", "pytorch_lightning")
 
 
 def fingerprint(parts: Iterable[object]) -> str:
@@ -28,28 +32,50 @@ def weights_fingerprint(encoder: nn.Module) -> str:
     return fingerprint(_leaves([list(encoder.state_dict().values()), list(encoder.buffers())]))
 
 
-def encoder_fingerprint(encoder: nn.Module) -> str:
+def layers_fingerprint(encoder: nn.Module) -> str:
     """A digest of the layers' types, attributes and weights. Of code it sees only the names."""
-    common = {*vars(nn.Module()), *COMPILER_ATTRIBUTES, defaults.ATTRIBUTE}
     layers = [
-        (
-            eager_name(name),
-            type(layer),
-            sorted(i for i in vars(layer).items() if i[0] not in common),
-        )
+        (eager_name(name), type(layer), own_attributes(layer))
         for name, layer in encoder.named_modules()
-        if eager(layer) is layer
+        if not is_compiled(layer)
     ]
     return fingerprint([weights_fingerprint(encoder), *_leaves(layers)])
 
 
+def own_attributes(layer: nn.Module) -> list[tuple[str, object]]:
+    """By name, without those that every module has or that a compiler adds."""
+    return sorted(
+        (name, value)
+        for name, value in vars(layer).items()
+        if name not in _COMMON and not (name.startswith("_") and "compile" in name)
+    )
+
+
+def is_opaque(encoder: nn.Module) -> bool:
+    """Whether weights may hide from its fingerprint, as in a foreign object or a function."""
+    layers = [layer for layer in encoder.modules() if not is_compiled(layer)]
+    values = _flattened([own_attributes(layer) for layer in layers])
+    foreign = (value for value in values if not isinstance(value, _PLAIN))
+    return (
+        not encoder.state_dict()
+        or any(isinstance(layer, torch.jit.ScriptModule | torch.fx.GraphModule) for layer in layers)
+        or any(not str(getattr(each, "__module__", "")).startswith(_LIBRARIES) for each in foreign)
+    )
+
+
 def _leaves(value: object) -> Iterator[object]:
+    for leaf in _flattened(value):
+        if isinstance(leaf, np.ndarray | np.generic):
+            yield leaf.tolist()
+        elif isinstance(leaf, _PLAIN):
+            yield leaf
+        else:  # its repr might hold an address
+            yield getattr(leaf, "__qualname__", type(leaf).__qualname__)
+
+
+def _flattened(value: object) -> Iterator[object]:
     if isinstance(value, dict | list | tuple):
         for item in value.items() if isinstance(value, dict) else value:
-            yield from _leaves(item)
-    elif isinstance(value, np.ndarray | np.generic):
-        yield value.tolist()
-    elif isinstance(value, Tensor | int | float | str | None):
+            yield from _flattened(item)
+    else:
         yield value
-    else:  # its repr might hold an address
-        yield getattr(value, "__qualname__", type(value).__qualname__)

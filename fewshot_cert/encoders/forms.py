@@ -32,7 +32,8 @@ class Form:
         if not isinstance(output, Tensor) or output.ndim < 2 or len(output) != len(images):
             got = tuple(output.shape) if isinstance(output, Tensor) else type(output).__name__
             raise InputError(
-                f"the encoder must return one vector an image, but for {len(images)} it gave {got}"
+                f"the encoder must return one vector an image, but for {len(images)} it gave "
+                f"{got}: wrap it in a module whose `forward` returns the embeddings alone"
             )
         return output.flatten(1)
 

@@ -3,16 +3,17 @@
 import copy
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from itertools import chain
 from types import FunctionType
 from typing import Any
 
 import torch
-from torch import Tensor, nn
+from torch import nn
 
-from fewshot_cert.encoders.compiled import COMPILER_ATTRIBUTES, eager
-from fewshot_cert.encoders.fingerprint import encoder_fingerprint, weights_fingerprint
+from fewshot_cert.encoders.architectures import encoder_fingerprint
+from fewshot_cert.encoders.fingerprint import is_opaque, own_attributes, weights_fingerprint
 from fewshot_cert.encoders.tracing import has_hooks
+from fewshot_cert.encoders.weights import first_weight
+from fewshot_cert.encoders.wrappers import eager
 from fewshot_cert.errors import InputError
 
 _BACKENDS: Any = torch.backends
@@ -29,9 +30,13 @@ class FrozenModule:
 
     def __init__(self, module: nn.Module) -> None:
         module = eager(module)
+        tensors = [*module.parameters(), *module.buffers()]
+        if any(nn.parameter.is_lazy(tensor) or tensor.is_meta for tensor in tensors):
+            raise InputError("the encoder's weights have no values yet: load them first")
         self.module = copy_if_faithful(module)
         self._watched_weights = weights_fingerprint(module) if self.module is module else None
         self.fingerprint = encoder_fingerprint(module)
+        self.is_opaque = is_opaque(module)
         like = first_weight(module)
         self.device, self.dtype = like.device, like.dtype
 
@@ -45,11 +50,11 @@ class FrozenModule:
     @contextmanager
     def evaluating(self, *, gradients: bool = False) -> Iterator[None]:
         """Eval mode at the module's own precision, whatever the caller has switched on."""
-        modes = {part: part.training for part in self.module.modules()}
+        modes = {part: part.training for part in self.module.modules() if hasattr(part, "training")}
         reduced = [(k, p) for k in _FLOAT32_KERNELS if (p := k.fp32_precision) in ("tf32", "bf16")]
         try:
             if any(modes.values()):
-                self.module.eval()
+                in_eval_mode(self.module)
             for kernel, _ in reduced:
                 kernel.fp32_precision = "ieee"
             with (
@@ -65,6 +70,15 @@ class FrozenModule:
                 part.training = training
 
 
+def in_eval_mode(module: nn.Module) -> nn.Module:
+    try:
+        module.eval()
+    except NotImplementedError:  # `torch.export` has fixed the mode of some part
+        for part in module.modules():
+            part.training = False
+    return module
+
+
 @torch.inference_mode(False)  # or no gradient could ever pass through the copy
 def copy_if_faithful(module: nn.Module) -> nn.Module:
     """A copy or, where a copy could differ from it, the module itself."""
@@ -74,20 +88,9 @@ def copy_if_faithful(module: nn.Module) -> nn.Module:
     return module
 
 
-def first_weight(module: nn.Module) -> Tensor:
-    """A tensor with the device and precision that the module's input must have."""
-    tensors = chain(module.parameters(), module.buffers())
-    return next((t for t in tensors if t.is_floating_point()), torch.empty(0).float())
-
-
 def _may_reach_back(module: nn.Module) -> bool:
     """Functions aren't copied, so a copy's hooks and lambdas would still use the original."""
-    attributes = (
-        value
-        for part in module.modules()
-        for name, value in vars(part).items()
-        if name not in COMPILER_ATTRIBUTES
-    )
+    attributes = (value for part in module.modules() for _, value in own_attributes(part))
     return has_hooks(module) or any(
         isinstance(value, FunctionType) and not str(value.__module__).startswith("torch")
         for value in attributes

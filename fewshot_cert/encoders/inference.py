@@ -3,6 +3,7 @@
 import math
 import warnings
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import partial
 from itertools import accumulate
@@ -13,22 +14,25 @@ from torch import Tensor, nn
 
 from fewshot_cert.encoders import batching
 from fewshot_cert.encoders.batching import Piece, images_within, packed
-from fewshot_cert.encoders.compiled import eager
+from fewshot_cert.encoders.fingerprint import fingerprint
 from fewshot_cert.encoders.forms import Form, fastest_form, unit_length
 from fewshot_cert.encoders.frozen import FrozenModule
-from fewshot_cert.encoders.lanes import in_lanes, lane_count, on_one_core
 from fewshot_cert.encoders.probe import (
     DEPENDS_ON_BATCH,
     agree,
+    ignores_batch_mates,
     probe_images,
     require_independence,
     rounding_tolerance,
 )
 from fewshot_cert.encoders.resized import Resize
 from fewshot_cert.encoders.validation import first_problem
+from fewshot_cert.encoders.wrappers import is_compiled, require_module
 from fewshot_cert.errors import InputError
+from fewshot_cert.threads import in_threads, on_one_core, thread_count
 
 _BATCHES_A_ROUND = 16  # for each lane: then waiting for the last one costs little
+_FINGERPRINT_LEVELS = 100  # few, so that another machine's rounding seldom shows
 _R = TypeVar("_R")
 
 
@@ -52,8 +56,7 @@ class InferenceEncoder:
     """Float32 images to float64 embeddings of length at most 1. The given module is not changed."""
 
     def __init__(self, encoder: nn.Module, *, batch_size: int | None = None) -> None:
-        if not isinstance(encoder, nn.Module):
-            raise InputError(f"the encoder must be an nn.Module, got {type(encoder).__name__}")
+        require_module(encoder)
         if batch_size is not None and (not isinstance(batch_size, int) or batch_size < 1):
             raise InputError(f"`batch_size` must be a whole number from 1, got {batch_size!r}")
         self._frozen = FrozenModule(encoder)
@@ -61,11 +64,11 @@ class InferenceEncoder:
         self.input_shape: tuple[int, ...] | None = getattr(encoder, "input_shape", None)
         self.dtype = self._frozen.dtype
         self._accelerated = batching.is_accelerator(self.device)
-        self._compiles = self._accelerated and eager(encoder) is not encoder
+        self._compiles = self._accelerated and is_compiled(encoder)
         resizes = (part for part in encoder.modules() if isinstance(part, Resize))
         self._inner_pixels = max((math.prod(resize.size) for resize in resizes), default=1)
         self._plain = Form(self._frozen.module, self._frozen.dtype)
-        self._tolerance = rounding_tolerance(self._frozen.dtype)
+        self.tolerance = rounding_tolerance(self._frozen.dtype)
         self._routes: dict[torch.Size, _Route] = {}
         self._batch_size = batch_size
 
@@ -84,16 +87,30 @@ class InferenceEncoder:
         with self._frozen.evaluating():
             try:
                 dimension = self._plain(probes).shape[1]
-            except (RuntimeError, IndexError) as error:
+                require_independence(self._plain.unit_embeddings, probes, self.tolerance)
+            except InputError:
+                raise
+            except Exception as error:  # the user's code, which can refuse in any way
                 raise InputError(
                     f"the encoder can't take images of shape {tuple(image.shape)} (channels, "
-                    f"height, width): {error}"
+                    f"height, width) in batches of any size ({type(error).__name__}: {error}): "
+                    "give it the `image_size` and `channels` that it was made for and, if it was "
+                    "exported, a batch size that is free"
                 ) from error
-            require_independence(self._plain.unit_embeddings, probes, self._tolerance)
+            if self._frozen.is_opaque and not self._routes:
+                fixed = probe_images(torch.full_like(probes[0], 0.5), 0.25)
+                behaviour = self._plain.unit_embeddings(fixed).mul(_FINGERPRINT_LEVELS).round()
+                self.fingerprint = fingerprint([self.fingerprint, behaviour.long()])
             form = fastest_form(
                 self._frozen.module, self._plain, probes, on_cpu=not self._accelerated
             )
-            self._routes[image.shape] = self._route(form, dimension, probes)
+            route = self._route(form, dimension, probes)
+            # Again as it will really run, since a dependence may show only in a full batch.
+            with suppress(RuntimeError):  # too little memory, and so the batches will shrink
+                full, embed = next(packed([probes], route.piece_size)), form.unit_embeddings
+                if not ignores_batch_mates(embed, full, embed(full)):
+                    raise InputError(DEPENDS_ON_BATCH)
+            self._routes[image.shape] = route
 
     def dimension(self, shape: torch.Size) -> int:
         """Of the embeddings for a prepared shape."""
@@ -113,7 +130,7 @@ class InferenceEncoder:
 
     def lanes(self, shape: torch.Size) -> int:
         """How many pieces run side by side."""
-        return lane_count() if self._routes[shape].form.lane_size else 1
+        return thread_count() if self._routes[shape].form.lane_size else 1
 
     def between_batches(self, work: Callable[[], _R], shape: torch.Size) -> _R:
         """Do a little work where it holds up the next batches least."""
@@ -163,8 +180,9 @@ class InferenceEncoder:
         while True:
             try:
                 outputs = self._outputs(trial, pieces, pack)
-            except torch.OutOfMemoryError:
-                if trial.batch_size == 1:
+            except RuntimeError as error:  # Apple's GPUs have no error of its own for this
+                is_full = isinstance(error, torch.OutOfMemoryError) or "out of memory" in str(error)
+                if trial.batch_size == 1 or not is_full:
                     raise
                 trial.batch_size //= 2
             else:
@@ -179,7 +197,7 @@ class InferenceEncoder:
         if route.form.lane_size:  # one job for all the checks, since threads can't share the module
             jobs: list[Callable[[], list[Tensor]]] = [alone]
             jobs += (partial(_run, route.form, piece) for piece in pieces)
-            checks, *outputs = in_lanes(torch.no_grad()(lambda job: job()), jobs)
+            checks, *outputs = in_threads(torch.no_grad()(lambda job: job()), jobs)
             return _Outputs([output for (output,) in outputs], checks)
         parts = (piece.make().to(self.device) for piece in pieces)
         if pack and self._accelerated:
@@ -195,7 +213,7 @@ class InferenceEncoder:
         compared with what the untouched module gives for that image alone."""
         starts = accumulate((piece.size for piece in pieces), initial=0)
         rows = [row for piece, row in zip(pieces, starts, strict=False) if piece.spot_check]
-        return not rows or agree(embeddings[rows], _joined(alone), self._tolerance)
+        return not rows or agree(embeddings[rows], _joined(alone), self.tolerance)
 
 
 def _run(form: Form, piece: Piece) -> list[Tensor]:

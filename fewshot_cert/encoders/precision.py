@@ -5,7 +5,8 @@ from typing import Literal, get_args
 import torch
 from torch import nn
 
-from fewshot_cert.encoders.frozen import copy_if_faithful, first_weight
+from fewshot_cert.encoders.frozen import copy_if_faithful
+from fewshot_cert.encoders.weights import first_weight
 from fewshot_cert.errors import InputError
 
 Precision = Literal["auto", "float32", "bfloat16", "float16"]

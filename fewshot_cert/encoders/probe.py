@@ -38,7 +38,7 @@ def agree(first: Tensor, second: Tensor, tolerance: float) -> bool:
 def require_independence(embed: Embed, probes: Tensor, tolerance: float) -> None:
     """Refuse an encoder unless an image's embedding depends on that image alone."""
     together = embed(probes)
-    if not agree(together, embed(probes), tolerance):
+    if not together.equal(embed(probes)):
         raise InputError(
             "the encoder gives different embeddings for the same batch, even in eval mode, so "
             "there is no one function to certify: remove its randomness or its running state"
@@ -46,3 +46,17 @@ def require_independence(embed: Embed, probes: Tensor, tolerance: float) -> None
     for rows in ([2, 1, 0], *([row] for row in range(len(probes)))):
         if not agree(together[rows], embed(probes[rows]), tolerance):
             raise InputError(DEPENDS_ON_BATCH)
+    if not ignores_batch_mates(embed, probes, together):
+        raise InputError(DEPENDS_ON_BATCH)
+
+
+def ignores_batch_mates(embed: Embed, batch: Tensor, together: Tensor) -> bool:
+    """Whether rows keep their bits among other images. At one shape, rounding is no excuse."""
+    is_even = torch.arange(len(batch), device=batch.device) % 2 == 0
+    # Mates that are calmer, and then wilder, than any before.
+    trials = (is_even, torch.full_like(batch, 0.5)), (~is_even, 1.5 - 2 * batch)
+    return all(
+        embed(batch.where(kept.view(-1, 1, 1, 1), mates))[rows].equal(together[rows])
+        for kept, mates in trials
+        if (rows := kept.nonzero().flatten().tolist())
+    )

@@ -1,9 +1,19 @@
 """Resizing inside an encoder, and so after the noise."""
 
+import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from fewshot_cert.encoders.input_shape import checked_shape
+from fewshot_cert.images.shapes import checked_shape
+
+
+def resized(images: Tensor, size: tuple[int, ...]) -> Tensor:
+    # Apple's GPUs can't differentiate it, and the CPU's kernel has no half precision.
+    pixels = images.cpu() if images.is_mps and images.requires_grad else images
+    return functional.interpolate(pixels.float(), size, mode="bilinear", antialias=True).to(images)
+
+
+torch.fx.wrap("resized")  # a traced graph calls it, since it branches
 
 
 class Resize(nn.Module):
@@ -14,9 +24,7 @@ class Resize(nn.Module):
         self.size = checked_shape(shape)[1:]
 
     def forward(self, images: Tensor) -> Tensor:
-        # The CPU's kernel has no half precision.
-        resized = functional.interpolate(images.float(), self.size, mode="bilinear", antialias=True)
-        return resized.to(images.dtype)
+        return resized(images, self.size)
 
 
 class Resized(nn.Module):

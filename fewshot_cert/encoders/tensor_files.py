@@ -2,7 +2,9 @@
 
 import json
 import os
-from collections.abc import Mapping
+import zipfile
+from collections.abc import Iterator, Mapping
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -19,6 +21,7 @@ from fewshot_cert.errors import InputError
 
 HEADER_KEY = "fewshot_cert"
 _CHECKSUM_KEY = "checksum"
+_ZIP = b"PK\x03\x04"
 
 
 @dataclass(frozen=True)
@@ -35,9 +38,11 @@ def read_tensor_file(path: str | os.PathLike[str]) -> TensorFile:
     if not Path(path).is_file():
         raise InputError(f"'{path}' is not a file: check the path")
     with open(path, "rb") as file:
-        is_archive = file.read(4) == b"PK\x03\x04"
+        start = file.read(9)
+    if way_out := _foreign_kind(Path(path), start):
+        raise InputError(f"'{path}' is {way_out}")
     try:
-        return _read_torch(Path(path)) if is_archive else _read_safetensors(Path(path))
+        return _read_torch(Path(path)) if start.startswith(_ZIP) else _read_safetensors(Path(path))
     except Exception as error:  # neither reader says what it raises for bad bytes
         raise InputError(
             f"'{path}' is damaged, or holds more than weights and plain settings "
@@ -51,23 +56,44 @@ def write_tensor_file(
     """Write safetensors. An older file at `path` stays until the new one is whole."""
     text = json.dumps(header, allow_nan=False)
     try:
-        with replacing(Path(path)) as scratch:
-            scratch.touch()
-            usual_mode = scratch.stat().st_mode  # safetensors would make it private
+        with replacing(Path(path).expanduser()) as scratch:
             save_file(tensors, scratch, {HEADER_KEY: text, _CHECKSUM_KEY: _checksum(text, tensors)})
-            scratch.chmod(usual_mode)
     except (OSError, SafetensorError) as error:
         reason = getattr(error, "strerror", None) or error
         raise InputError(f"can't write '{path}' ({reason}): choose another path") from error
+
+
+def _foreign_kind(path: Path, start: bytes) -> str | None:
+    """What the file is, with the way out, if it is a usual kind that can't be opened safely."""
+    own = "if you trust it, open it in a function of your own, and give that as `encoder._target_`"
+    if path.suffix == ".onnx":
+        return "an ONNX model: run it from the `forward` of a module of your own"
+    if start.startswith(b"\x80\x02\x8a\n"):
+        return "in the format of PyTorch before 1.6: if you trust it, load it and save it again"
+    if start.startswith(b"version h"):
+        return "only a Git LFS pointer: run `git lfs pull`"
+    with suppress(Exception), zipfile.ZipFile(path) as archive:  # damage is reported later
+        names = {name.partition("/")[2] for name in archive.namelist()}
+        if names & {"constants.pkl", "archive_format"}:
+            return f"a TorchScript or `torch.export` program, which is code: {own}"
+    return None
 
 
 def _read_torch(path: Path) -> TensorFile:
     content = read_archive(path)
     if not isinstance(content, dict):
         raise ValueError("it holds no named tensors")
-    state = content.get("state_dict", content)
-    tensors = {str(name): v.detach() for name, v in state.items() if isinstance(v, Tensor)}
-    return TensorFile(tensors, content.get(HEADER_KEY))
+    weights = dict(_named_tensors(content.get("state_dict", content)))
+    return TensorFile(weights, content.get(HEADER_KEY))
+
+
+def _named_tensors(content: dict[object, object], prefix: str = "") -> Iterator[tuple[str, Tensor]]:
+    """People save weights under keys of their own choice, beside much else."""
+    for name, value in content.items():
+        if isinstance(value, Tensor):
+            yield f"{prefix}{name}", value.detach()
+        elif isinstance(value, dict):
+            yield from _named_tensors(value, f"{prefix}{name}.")
 
 
 def _read_safetensors(path: Path) -> TensorFile:

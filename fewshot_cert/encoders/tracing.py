@@ -16,7 +16,7 @@ _VISION_TRANSFORMERS = tuple(
     f"transformers.models.{name}." for name in ("dinov2", "dinov2_with_registers", "vit")
 )
 _TRUSTED = (
-    *("torch.", "_operator.", "math.", "builtins."),
+    *("torch.", "_operator.", "math.", "builtins.", "fewshot_cert.encoders.resized."),
     *("transformers.activations.", *_VISION_TRANSFORMERS),
 )
 _ONE_AT_A_TIME = threading.RLock()

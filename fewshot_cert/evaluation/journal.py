@@ -1,14 +1,13 @@
 """Finished pieces of work, kept so that a resumed run or another job needn't repeat them."""
 
 import json
-from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import AbstractContextManager, nullcontext, suppress
 from pathlib import Path
 from typing import Any
 
-from filelock import FileLock, Timeout
-
 from fewshot_cert.atomic import write_text
+from fewshot_cert.encoders.fingerprint import fingerprint
+from fewshot_cert.locks import locked
 
 
 class Journal:
@@ -21,25 +20,22 @@ class Journal:
         self._folder = folder
 
     def get(self, key: str) -> Any:
-        """The value, or None."""
-        try:
-            return json.loads((self._folder / key).read_bytes()) if self._folder else None
-        except (FileNotFoundError, ValueError):  # a damaged value is simply worked out again
-            return None
+        """The value, or None. A damaged one is simply worked out again."""
+        if self._folder:
+            with suppress(FileNotFoundError, ValueError):
+                checksum, text = (self._folder / key).read_text("utf-8").split(" ", 1)
+                if checksum == fingerprint([key, text]):
+                    return json.loads(text)
+        return None
 
     def put(self, key: str, value: Any) -> None:
         if self._folder:
             self._folder.mkdir(parents=True, exist_ok=True)
-            write_text(self._folder / key, json.dumps(value))
+            text = json.dumps(value)
+            write_text(self._folder / key, f"{fingerprint([key, text])} {text}")
 
-    @contextmanager
-    def claim(self, key: str, *, wait: bool = True) -> Iterator[bool]:
+    def claim(self, key: str, *, wait: bool = True) -> AbstractContextManager[bool]:
         """Whether this process now has the work to itself. A claim ends with its process."""
-        with ExitStack() as held:
-            claimed = True
-            try:
-                if self._folder:
-                    held.enter_context(FileLock(self._folder / f"{key}.lock", blocking=wait))
-            except Timeout:
-                claimed = False
-            yield claimed
+        return (
+            locked(self._folder / f"{key}.lock", wait=wait) if self._folder else nullcontext(True)
+        )

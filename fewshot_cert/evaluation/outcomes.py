@@ -29,18 +29,21 @@ class Outcome(NamedTuple):
 
 
 class Outcomes:
-    def __init__(self, rows: Sequence[Outcome]) -> None:
+    def __init__(self, rows: Sequence[Outcome], *, by_class: bool = False) -> None:
+        """With `by_class`, the classes are a sample too, and so the intervals cluster by them."""
         self.rule, self.bound = rows[0].rule, rows[0].bound
         self.labels = np.array([row.label for row in rows])
-        self.clusters = Clusters([row.episode for row in rows], [row.image for row in rows])
+        images = [row.image for row in rows]
+        self.images = len(set(images))
+        self.clusters = Clusters([row.episode for row in rows], self.labels if by_class else images)
         self.radius = np.array([row.radius for row in rows], dtype=np.float64)
         self.correct = np.array([row.prediction == row.label for row in rows])
         self.abstained = np.array([row.prediction is None for row in rows])
         self.samples = np.array([row.samples for row in rows])
 
 
-def by_bound(rows: Iterable[Outcome]) -> list[Outcomes]:
+def by_bound(rows: Iterable[Outcome], *, by_class: bool = False) -> list[Outcomes]:
     grouped: dict[str, list[Outcome]] = defaultdict(list)
     for row in rows:
         grouped[row.bound].append(row)
-    return [Outcomes(group) for group in grouped.values()]
+    return [Outcomes(group, by_class=by_class) for group in grouped.values()]

@@ -47,10 +47,10 @@ def results(records: Sequence[Record], radii: Sequence[float]) -> list[Result]:
     return [Result.of(outcomes, radii) for outcomes in by_bound(map(Outcome.of, records))]
 
 
-def plain_accuracy(records: Sequence[Record]) -> Estimate:
+def plain_accuracy(records: Sequence[Record], *, by_class: bool = False) -> Estimate:
     """The accuracy of the same encoder and heads on the clean queries, without smoothing."""
     once = [r for r in records if r.certificate.bound == records[0].certificate.bound]
-    clusters = Clusters([r.episode for r in once], [r.image for r in once])
+    clusters = Clusters([r.episode for r in once], [r.label if by_class else r.image for r in once])
     return clusters.share(np.array([r.plain_prediction == r.label for r in once]))
 
 

@@ -15,13 +15,14 @@ from PIL import Image
 from fewshot_cert.atomic import write_text
 from fewshot_cert.reporting.formats import CERTIFICATES, OWN_IMAGES, SUMMARY, write_json
 from fewshot_cert.reporting.page import PAGE, filled
-from fewshot_cert.reporting.spreadsheet import write_csv
+from fewshot_cert.reporting.spreadsheet import csv_lines, write_csv
 from fewshot_cert.smoothing.certificate import Certificate, rounded_down
 from fewshot_cert.smoothing.classifier import SmoothedClassifier
 
 _THUMBNAIL_SIDE = 128
 # `episode` and `label` stay empty: they are there for code that also reads a benchmark's table.
 _FIRST_COLUMNS = ("number", "image", "prediction", "radius", "grey_levels", "error", "episode")
+_COLUMNS = tuple(dict.fromkeys([*_FIRST_COLUMNS, *(field.name for field in fields(Certificate))]))
 
 
 @dataclass(frozen=True)
@@ -60,6 +61,17 @@ class Answers:
         self._shape, self._alpha = shape, alpha
         self.found: list[tuple[Photo, Certificate | None]] = []
 
+    def start_table(self, folder: Path) -> None:
+        """Write the rows so far. `append` keeps them up to date, in case the run is killed."""
+        rows = [self._row(number, *answer).values() for number, answer in enumerate(self.found, 1)]
+        write_csv(folder / CERTIFICATES, [_COLUMNS, *rows])
+
+    def append(self, folder: Path) -> None:
+        """Add the latest answer to the table."""
+        row = self._row(len(self.found), *self.found[-1])
+        with (folder / CERTIFICATES).open("a", encoding="utf-8", newline="") as table:
+            table.write(csv_lines([row.values()]))
+
     def add(self, photo: Photo, certificate: Certificate | None) -> str:
         """Record one answer, and give it in a line."""
         self.found.append((photo, certificate))
@@ -91,8 +103,7 @@ class Answers:
 
     def write(self, folder: Path, remarks: Sequence[str], facts: Mapping[str, Any]) -> None:
         rows = [self._row(number, *answer) for number, answer in enumerate(self.found, 1)]
-        table = [list(rows[0]), *(list(row.values()) for row in rows)]
-        write_csv(folder / CERTIFICATES, table, marked=True)
+        self.start_table(folder)
         summary = {
             OWN_IMAGES: True,
             "certificates": rows,
@@ -127,7 +138,7 @@ class Answers:
         ]
 
     def _row(self, number: int, photo: Photo, certificate: Certificate | None) -> dict[str, Any]:
-        row = dict.fromkeys([*_FIRST_COLUMNS, *(field.name for field in fields(Certificate))])
+        row = dict.fromkeys(_COLUMNS)
         if certificate:
             row |= certificate.to_dict() | {"label": None, "prediction": certificate.label}
             row["grey_levels"] = grey_levels(certificate.radius, math.prod(self._shape))

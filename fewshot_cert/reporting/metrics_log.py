@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from pathlib import Path
 
+from fewshot_cert.errors import InputError
 from fewshot_cert.reporting.spreadsheet import read_csv, write_csv
 
 
@@ -12,9 +13,12 @@ class MetricsLog:
     def __init__(self, folder: Path) -> None:
         self._path = folder / "logs" / "metrics.csv"
         self.rows: dict[int, dict[str, float]] = {}
-        for row in read_csv(self._path) if self._path.exists() else ():
-            step = int(row.pop("step"))
-            self.rows[step] = {name: float(value) for name, value in row.items() if value}
+        try:
+            for row in read_csv(self._path) if self._path.exists() else ():
+                step = int(row.pop("step"))
+                self.rows[step] = {name: float(value) for name, value in row.items() if value}
+        except (ValueError, KeyError) as error:
+            raise InputError(f"'{self._path}' is damaged: move it away to go on") from error
 
     def add(self, metrics: Mapping[str, float], step: int) -> None:
         self.rows.setdefault(step, {}).update((name, float(v)) for name, v in metrics.items())

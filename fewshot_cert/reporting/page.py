@@ -19,8 +19,12 @@ _DOTS_AN_INCH = 150
 
 def write_page(folder: Path, title: str, lines: Sequence[str], exhibits: Sequence[Exhibit]) -> None:
     """Write the page and, in a folder beside it, each exhibit in every format."""
-    (folder / FILES).mkdir(parents=True, exist_ok=True)
-    pictures = {}
+    charts = {each.name: rendered(each, "png") for each in exhibits if isinstance(each, Chart)}
+    pictures = {name: base64.b64encode(png).decode() for name, png in charts.items()}
+    page = filled("page.html", title=title, lines=lines, exhibits=exhibits, pictures=pictures)
+    folder.mkdir(parents=True, exist_ok=True)
+    write_text(folder / PAGE, page)  # first, since it is what marks the other files as ours
+    (folder / FILES).mkdir(exist_ok=True)
     for exhibit in exhibits:
         stem = folder / FILES / exhibit.name
         if isinstance(exhibit, Table):
@@ -28,12 +32,8 @@ def write_page(folder: Path, title: str, lines: Sequence[str], exhibits: Sequenc
             write_text(stem.with_suffix(".md"), markdown(exhibit))
             write_text(stem.with_suffix(".tex"), latex(exhibit))
         else:
-            png = rendered(exhibit, "png")
-            write_bytes(stem.with_suffix(".png"), png)
+            write_bytes(stem.with_suffix(".png"), charts[exhibit.name])
             write_bytes(stem.with_suffix(".pdf"), rendered(exhibit, "pdf"))
-            pictures[exhibit.name] = base64.b64encode(png).decode()
-    page = filled("page.html", title=title, lines=lines, exhibits=exhibits, pictures=pictures)
-    write_text(folder / PAGE, page)
 
 
 def filled(template: str, **values: object) -> str:

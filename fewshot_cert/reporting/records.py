@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+from fewshot_cert.data.pool import pool_lacks_classes
 from fewshot_cert.errors import InputError
 from fewshot_cert.evaluation.outcomes import Outcome, Outcomes, by_bound
 from fewshot_cert.evaluation.protocol import Record
@@ -28,7 +29,10 @@ def write_certificates(path: Path, records: Sequence[Record], *, dataset: str) -
 def read_run(folder: Path, name: str) -> RunRecord:
     summary = read_json(folder / SUMMARY)
     try:
-        outcomes = by_bound(map(_outcome, read_csv(folder / CERTIFICATES)))
+        settings = summary["settings"]
+        classes = summary["dataset"]["splits"][settings["split"]]["classes"]
+        rows = map(_outcome, read_csv(folder / CERTIFICATES))
+        outcomes = by_bound(rows, by_class=pool_lacks_classes(settings, classes))
         expected = [(result["bound"], result["queries"]) for result in summary["results"]]
     except (ValueError, LookupError, TypeError) as error:
         raise InputError(f"the records in '{folder}' are damaged: {error!r}") from error

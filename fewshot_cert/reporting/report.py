@@ -1,14 +1,17 @@
 """The report on one run or many, from their records alone."""
 
+import os
 from collections.abc import Sequence
 from pathlib import Path
 
+from fewshot_cert.errors import InputError
 from fewshot_cert.evaluation.estimates import Estimate
+from fewshot_cert.images.files import is_own_report
 from fewshot_cert.reporting.analyses import analysis_exhibits, audit_lines
 from fewshot_cert.reporting.charts import accuracy_charts, sample_charts
 from fewshot_cert.reporting.exhibits import Exhibit, Table
 from fewshot_cert.reporting.formats import flattened
-from fewshot_cert.reporting.page import write_page
+from fewshot_cert.reporting.page import FILES, PAGE, write_page
 from fewshot_cert.reporting.records import RunRecord
 from fewshot_cert.reporting.series import Comparison
 from fewshot_cert.reporting.table_formats import plain_text, printable
@@ -29,7 +32,8 @@ class Report:
 
     def __init__(self, runs: Sequence[RunRecord], remarks: Sequence[str] = ()) -> None:
         self._runs, self.comparison = runs, Comparison(runs)
-        series, remarks = self.comparison.series, [*audit_lines(runs), *remarks]
+        noted = dict.fromkeys(line for run in runs for line in run.summary.get("remarks", ()))
+        series, remarks = self.comparison.series, [*audit_lines(runs), *noted, *remarks]
         self.title = ", ".join(dict.fromkeys(one.cell("data") for one in series))
         if len(runs) == 1:
             self._lines = [*_description(self.comparison), *remarks]
@@ -48,6 +52,7 @@ class Report:
         return f"{head}\n\n{plain_text(self._table)}\n\n95% intervals are in brackets."
 
     def write(self, folder: Path) -> None:
+        require_room_for_a_report(folder)
         write_page(folder, self.title, self._lines, self._exhibits())
 
     def _exhibits(self) -> list[Exhibit]:
@@ -68,6 +73,16 @@ class Report:
         ]
 
 
+def require_room_for_a_report(folder: Path) -> None:
+    """Only an earlier report of this kind is replaced, since it can be made again."""
+    taken = [path for path in (folder / PAGE, folder / FILES) if os.path.lexists(path)]
+    if taken and not is_own_report(folder / PAGE):
+        raise InputError(
+            f"'{taken[0]}' is not an earlier report on benchmark runs, and would be overwritten: "
+            "move it, or use `fewshot-report` with another --output"
+        )
+
+
 def _description(comparison: Comparison) -> list[str]:
     series = comparison.series[0]
     settings, side = series.settings, series.settings["image_size"]
@@ -77,9 +92,7 @@ def _description(comparison: Comparison) -> list[str]:
     plain = formatted(Estimate(**series.run.summary["plain_accuracy"]))
     within, precision = settings["one_alphabet"], series.run.summary["precision"]
     arithmetic = "" if precision == "float32" else f", in {precision}"
-    pool = (
-        f", from a pool of {series.outcomes.clusters.images:,} images" if settings["pool"] else ""
-    )
+    pool = f", from a pool of {series.outcomes.images:,} images" if settings["pool"] else ""
     return [
         f"{_SPLITS[settings['split']].title()} classes, {side}×{side}, "
         f"{settings['ways']}-way {settings['shots']}-shot{' within an alphabet' * within}, "

@@ -10,14 +10,16 @@ from fewshot_cert.atomic import write_text
 _FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r", "'")
 
 
-def write_csv(path: Path, rows: Iterable[Iterable[object]], *, marked: bool = False) -> None:
-    """Text that a spreadsheet would run gets a ' in front. None becomes an empty cell.
+def write_csv(path: Path, rows: Iterable[Iterable[object]]) -> None:
+    """As UTF-8, with the byte order mark without which Excel would read it as something else."""
+    write_text(path, "\ufeff" + csv_lines(rows))
 
-    Excel reads a file as UTF-8 only if it is `marked`, with a byte order mark.
-    """
+
+def csv_lines(rows: Iterable[Iterable[object]]) -> str:
+    """Text that a spreadsheet would run gets a ' in front. None becomes an empty cell."""
     text = io.StringIO()
     csv.writer(text).writerows(map(_guarded, row) for row in rows)
-    write_text(path, "\ufeff" * marked + text.getvalue())
+    return text.getvalue()
 
 
 def read_csv(path: Path) -> list[dict[str, str]]:

@@ -8,10 +8,12 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from types import ModuleType
-from typing import Any
+from typing import Any, ClassVar
 
 from PIL import Image
 
+from fewshot_cert.encoders.pinned import PINNED
+from fewshot_cert.encoders.shipped import SHIPPED
 from fewshot_cert.evaluation.metrics import CertifiedAccuracy
 from fewshot_cert.evaluation.protocol import Record
 from fewshot_cert.reporting.charts import curve_radii
@@ -23,6 +25,13 @@ from fewshot_cert.reporting.series import Series
 STEP, RADIUS = "step", "radius"  # the two x-axes
 _MOST_ROWS = 10_000  # of the table of certificates, since W&B is slow to take them
 _CURVE_POINTS = 50
+_NAMES = ("image", "label", "prediction", "plain_prediction")
+_CHOICES = {
+    *("dataset.name", "dataset.split", "encoder.name", "method.name", "method.adapt", "head"),
+    *("certifier", "validation.certifier", "validation.monitor", "sampler", "split", "precision"),
+    *("trainer.accelerator", "trainer.precision", "trainer.strategy", "logger.name"),
+}
+_PUBLIC = (*SHIPPED, *PINNED)
 _BY_CHOICE = "it is set to be"
 _SETTINGS: dict[str, Any] = {
     "init_timeout": 20,
@@ -31,6 +40,8 @@ _SETTINGS: dict[str, Any] = {
     # Only what is logged here leaves the machine.
     "console": "off",
     "save_code": False,
+    "host": "",
+    "program": "fewshot_cert",
     "disable_git": True,
     "x_disable_meta": True,
     "x_disable_stats": True,
@@ -63,13 +74,41 @@ def reason_to_stay_offline() -> str | None:
     return None if wandb.login(prompt=False, verify=False) else "you are not logged in"
 
 
+def _without_paths(settings: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
+    """Text is kept only where it is one of a few choices. Any other might be a path or a name."""
+
+    def is_public(key: str, value: object) -> bool:
+        if isinstance(value, list):
+            return all(is_public(key, each) for each in value)
+        return not isinstance(value, str | dict) or prefix + key in _CHOICES or value in _PUBLIC
+
+    return {
+        key: _without_paths(value, f"{prefix}{key}.") if isinstance(value, Mapping) else value
+        for key, value in settings.items()
+        if isinstance(value, Mapping) or is_public(key, value)
+    }
+
+
 class Tracker:
-    """Without a destination, or once W&B has failed, it does nothing."""
+    """Without a destination, or once W&B has failed, it does nothing.
+
+    Paths are sent only with `paths`, and the names of classes and files only with `names`.
+    """
+
+    _failure: ClassVar[str | None] = None  # why it couldn't connect; later jobs needn't wait too
 
     def __init__(
-        self, destination: Destination | None, folder: Path, config: Mapping[str, Any]
+        self,
+        destination: Destination | None,
+        folder: Path,
+        config: Mapping[str, Any],
+        *,
+        paths: bool = False,
+        names: bool = False,
     ) -> None:
-        self._destination, self._folder, self._config = destination, folder, dict(config)
+        self._destination, self._folder = destination, folder
+        self._config = dict(config) if paths else _without_paths(config)
+        self._paths, self._names = paths, names
         self._run: Any = None
 
     def start(self) -> None:
@@ -94,7 +133,7 @@ class Tracker:
             for radius in run[0].result.radii if early else curve_radii(list(run), _CURVE_POINTS):
                 hits = CertifiedAccuracy(radius).per_query
                 self._run.log({RADIUS: radius} | {f"curve/{o.bound}": hits(o).mean() for o in each})
-            rows = [certificate_row(record) for record in records[:_MOST_ROWS]]
+            rows = [self._row(record) for record in records[:_MOST_ROWS]]
             table = wandb.Table(list(rows[0]), [list(row.values()) for row in rows])
             samples = {f"samples/{o.bound}": wandb.Histogram(o.samples) for o in each}
             self._run.log({"certificates": table} | samples)
@@ -121,18 +160,25 @@ class Tracker:
             with self._harmless():
                 run.finish(exit_code=int(failed))
 
+    def _row(self, record: Record) -> dict[str, object]:
+        row = certificate_row(record) | {"correct": record.correct}
+        if not self._names:
+            return {key: value for key, value in row.items() if key not in _NAMES}
+        return row if self._paths else row | {"image": Path(record.image).name}
+
     def _open(self, destination: dict[str, Any]) -> None:
         wandb = import_wandb()
 
-        def init(**mode: str) -> Any:
+        def init(**changes: str) -> Any:
             options = {"dir": self._folder, "config": self._config, "reinit": "create_new"}
-            return wandb.init(**destination, **options, **mode, settings=_SETTINGS)
+            return wandb.init(**destination | options | changes, settings=_SETTINGS)
 
         try:
-            if not (reason := reason_to_stay_offline()):
+            if not (reason := reason_to_stay_offline() or self._failure):
                 self._run = init(resume="allow")
         except Exception as error:
-            reason = f"it couldn't connect ({type(error).__name__})"
+            reason = Tracker._failure = f"it couldn't connect ({type(error).__name__})"
+            destination = destination | {"id": f"{destination['id']}-offline"}  # that one is taken
         self._run = self._run or (init() if reason == _BY_CHOICE else init(mode="offline"))
         self._run.define_metric("*", step_metric=STEP)
         self._run.define_metric("curve/*", step_metric=RADIUS)

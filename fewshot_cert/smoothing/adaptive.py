@@ -50,8 +50,9 @@ class Question:
 class _Inquiry:
     """A question, and what the draws have proved about it so far."""
 
-    def __init__(self, question: Question, sigma: float) -> None:
-        self.question, self.sigma = question, sigma
+    def __init__(self, question: Question, sampler: Sampler) -> None:
+        self.question, self.sigma = question, sampler.sigma
+        self._rounding = sampler.encoder.tolerance
         self.winner: int | None = None
         self.radius = 0.0
         self.samples = 0
@@ -63,8 +64,11 @@ class _Inquiry:
         began = time.perf_counter()
         certifier, plan = self.question.certifier, self.question.plan
         self.samples = draws.count
-        if self.winner is None:
-            self.winner = certifier.winner(draws, plan)
+        if self.winner is None and (winner := certifier.winner(draws, plan)) is not None:
+            contest = draws.contest(winner, draws.count)
+            self.winner = (
+                winner if contest and certifier.is_clear(contest, self._rounding) else None
+            )
         if self.winner is not None and plan.looks:
             # Every look has its own share of α, so the best of them may be kept.
             radius = self.sigma * certifier.radius(draws, self.winner, plan)
@@ -88,7 +92,7 @@ class _Inquiry:
 def settling(
     questions: Sequence[Question],
     embeddings: NoisyEmbeddings,
-    sigma: float,
+    sampler: Sampler,
     advance: Callable[[float], object],
 ) -> Generator[int, None, list[Finding]]:
     """What the draws prove about each question: to the last bit, what they would if it were alone.
@@ -96,7 +100,7 @@ def settling(
     Before it reads draws that are not made yet, it yields how many it needs. `advance` is told of
     progress, in shares of the image.
     """
-    inquiries = [_Inquiry(question, sigma) for question in questions]
+    inquiries = [_Inquiry(question, sampler) for question in questions]
     alike: dict[tuple[LinearHead, tuple[int, ...]], list[_Inquiry]] = defaultdict(list)
     for inquiry in inquiries:
         alike[inquiry.question.head, inquiry.question.plan.reads].append(inquiry)

@@ -20,13 +20,14 @@ from fewshot_cert.encoders.checkpoint import (
     write_checkpoint,
 )
 from fewshot_cert.encoders.defaults import defaults_of
-from fewshot_cert.encoders.input_shape import checked_shape
 from fewshot_cert.encoders.precision import at_precision
 from fewshot_cert.encoders.resized import taking
 from fewshot_cert.encoders.shipped import DEFAULT_CHECKPOINT
+from fewshot_cert.encoders.wrappers import eager, require_module
 from fewshot_cert.errors import InputError
-from fewshot_cert.images.folders import support_files
+from fewshot_cert.images.files import Duplicates, note, support_files
 from fewshot_cert.images.reader import DEFAULT_FRAME, Frame, checked_frame
+from fewshot_cert.images.shapes import checked_shape
 from fewshot_cert.progress import progress_bar
 from fewshot_cert.smoothing.adaptive import Question
 from fewshot_cert.smoothing.certificate import Certificate
@@ -97,7 +98,10 @@ class SmoothedClassifier:
         batch_size: int | None = None,
         progress: bool = True,
     ) -> None:
-        defaults = defaults_of(encoder).changed(sigma=sigma, head=head, support_draws=support_draws)
+        require_module(encoder)
+        defaults = defaults_of(eager(encoder)).changed(
+            sigma=sigma, head=head, support_draws=support_draws
+        )
         self._certifier = certifier_for(rule=rule, bound=bound)
         self._support, self._support_draws = SupportSet(defaults.head), defaults.support_draws
         self._frame, self._progress = checked_frame(frame), progress
@@ -136,7 +140,12 @@ class SmoothedClassifier:
             encoder = load_encoder(checkpoint, backbone=backbone).to(device or found or "cpu")
         classifier = cls(encoder, **options)
         files = [(file, label) for label, files in classes.items() for file in files]
-        classifier.enroll(*zip(*files, strict=True))
+        paths, labels = zip(*files, strict=True)
+        images, duplicates = as_batch(paths, classifier._shape, classifier._frame), Duplicates()
+        for image, path, label in zip(images.numpy(), paths, labels, strict=True):
+            duplicates.add(image, path, label)
+        note(*duplicates.remarks("two classes"))
+        classifier.enroll(images, labels)
         return classifier
 
     @classmethod
@@ -226,18 +235,19 @@ class SmoothedClassifier:
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the encoder, supports, head, labels, σ, rule and precision to one file."""
-        state = SavedState(
-            sigma=self.sigma,
-            rule=self.rule,
-            bound=self.bound,
-            head=self._support.head_name,
-            fixed=self._support.fixed,
-            labels=self._support.labels,
-            shape=list(self._shape) if self._shape else None,
-            support_draws=self.support_draws,
-            frame=self.frame,
-        )
-        part = packed(state, self._support, self.sampler)
+        with self._support.lock:
+            state = SavedState(
+                sigma=self.sigma,
+                rule=self.rule,
+                bound=self.bound,
+                head=self._support.head_name,
+                fixed=self._support.fixed,
+                labels=self._support.labels,
+                shape=list(self._shape) if self._shape else None,
+                support_draws=self.support_draws,
+                frame=self.frame,
+            )
+            part = packed(state, self._support, self.sampler)
         write_checkpoint(path, self.sampler.encoder.module, shape=self._shape, classifier=part)
 
     @property

@@ -53,13 +53,13 @@ class Contest:
         name = (self._index, "means")
         return self._summaries.latest(name, self.count, lambda: self.margins().mean(axis=1))
 
-    def wins(self) -> Array:
-        """The number of draws with Z > t."""
+    def wins(self, by: float = 0.0) -> Array:
+        """The number of draws with Z > t + `by`."""
 
         def counted(draws: slice) -> Array:
-            return (self.margins(draws=draws) > self.thresholds[:, None]).sum(axis=1)
+            return (self.margins(draws=draws) > self.thresholds[:, None] + by).sum(axis=1)
 
-        return self._summaries.total((self._index, "wins"), self.count, counted)
+        return self._summaries.total((self._index, "wins", by), self.count, counted)
 
     def moments(self) -> Array:
         """Two rows: the means of Z and of Z²."""

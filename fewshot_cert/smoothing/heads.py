@@ -34,16 +34,16 @@ def cosine(embeddings: Tensor, classes: Tensor) -> tuple[Tensor, Tensor]:
 
 def ridge(embeddings: Tensor, classes: Tensor) -> tuple[Tensor, Tensor]:
     """Ridge regression onto one-hot labels, with an intercept. Every class weighs the same."""
-    shots = torch.bincount(classes)
-    centre = _class_means(embeddings, classes).mean(dim=0)
+    shots, means = torch.bincount(classes), _class_means(embeddings, classes)
+    centre = means.mean(dim=0)
     root_weights = shots[classes, None].to(embeddings.dtype).rsqrt()
     inputs = root_weights * (embeddings - centre)
-    targets = root_weights * (functional.one_hot(classes).to(inputs.dtype) - 1 / len(shots))
     penalty = _RIDGE_PENALTY * torch.eye(min(inputs.shape)).to(inputs)
     if len(inputs) < inputs.shape[1]:  # solve the smaller of two equivalent systems
+        targets = root_weights * (functional.one_hot(classes).to(inputs.dtype) - 1 / len(shots))
         weights = inputs.T @ torch.linalg.solve(inputs @ inputs.T + penalty, targets)
-    else:
-        weights = torch.linalg.solve(inputs.T @ inputs + penalty, inputs.T @ targets)
+    else:  # inputsᵀ·targets is the centred class means, which need no one-hot matrix
+        weights = torch.linalg.solve(inputs.T @ inputs + penalty, (means - centre).T)
     return weights.T, 1 / len(shots) - centre @ weights
 
 

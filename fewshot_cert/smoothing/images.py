@@ -9,13 +9,12 @@ import torch
 from PIL import Image
 from torch import Tensor
 
-from fewshot_cert.encoders.input_shape import checked_shape
 from fewshot_cert.errors import InputError
-from fewshot_cert.images.reader import Frame
-from fewshot_cert.images.reading_ahead import Pixels, read_images
+from fewshot_cert.images.reader import Content, Frame, Pixels, read_images
+from fewshot_cert.images.shapes import checked_shape
 
-Picture = str | os.PathLike[str] | Image.Image
-Images = Tensor | np.ndarray | Picture | Iterable[Picture | Tensor | np.ndarray]
+Images = Tensor | np.ndarray | Content | Iterable[Content | Tensor | np.ndarray]
+_LEAST_SIDE = 16  # of an image that can't be mistaken for many channels
 
 
 def as_batch(images: Images, shape: tuple[int, ...] | None, frame: Frame) -> Tensor:
@@ -44,7 +43,13 @@ def as_batch(images: Images, shape: tuple[int, ...] | None, frame: Frame) -> Ten
 def checked_images(images: object, shape: tuple[int, ...] | None) -> Tensor:
     """A batch (N, C, H, W) of uint8, or of floats in [0, 1], whose images have `shape` if given."""
     if isinstance(images, np.ndarray):
-        images = torch.from_numpy(np.require(images, requirements=["C", "W"]))
+        if images.dtype.kind not in "biuf" or images.itemsize > 8:
+            raise InputError(f"images must be uint8, or floats in [0, 1], got {images.dtype}")
+        native = images.dtype.newbyteorder("=")
+        # A copy where a stride is negative, even on an axis of length 1.
+        images = torch.from_numpy(np.require(images, native, ["C", "W"]).reshape(-1)).view(
+            images.shape
+        )
     if not isinstance(images, Tensor):
         raise InputError(f"images must be a tensor or an array, got {type(images).__name__}")
     if images.ndim != 4 or 0 in images.shape[1:]:
@@ -56,7 +61,12 @@ def checked_images(images: object, shape: tuple[int, ...] | None) -> Tensor:
     if shape is not None and images.shape[1:] != tuple(shape):
         raise InputError(
             f"images have shape {tuple(images.shape[1:])} (channels, height, width), but this "
-            f"classifier takes {tuple(shape)}: convert and resize them first"
+            f"classifier takes {tuple(shape)}: convert and resize them first, or pass files"
+        )
+    if shape is None and images.shape[3] in (1, 3, 4) and min(images.shape[1:3]) >= _LEAST_SIDE:
+        raise InputError(
+            f"images of shape {tuple(images.shape)} seem to have their channels last: move them "
+            "to second place, as in (N, C, H, W)"
         )
     if images.dtype != torch.uint8 and not images.is_floating_point():
         raise InputError(f"images must be uint8, or floats in [0, 1], got {images.dtype}")
@@ -71,18 +81,17 @@ def checked_images(images: object, shape: tuple[int, ...] | None) -> Tensor:
     return images
 
 
-def _is_picture(image: object) -> TypeGuard[Picture]:
-    return isinstance(image, str | os.PathLike | Image.Image)
+def _is_picture(image: object) -> TypeGuard[Content]:
+    return isinstance(image, str | os.PathLike | bytes | Image.Image) or hasattr(image, "read")
 
 
-def _read(pictures: list[Picture], shape: tuple[int, ...] | None, frame: Frame) -> Iterator[Pixels]:
+def _read(pictures: list[Content], shape: tuple[int, ...] | None, frame: Frame) -> Iterator[Pixels]:
     if shape is None or shape[1] != shape[2]:
         raise InputError(
             "this classifier knows no square size to read photos at: give it `image_size`, or "
             "pass arrays"
         )
-    contents = (p if isinstance(p, Image.Image) else os.path.expanduser(p) for p in pictures)
-    for pixels in read_images(contents, size=shape[1], channels=shape[0], frame=frame):
+    for pixels in read_images(pictures, size=shape[1], channels=shape[0], frame=frame):
         if isinstance(pixels, InputError):
             raise pixels
         yield pixels

@@ -27,7 +27,7 @@ class _Open(Generic[_Key]):
         self, case: Case[_Key], sampler: Sampler, advance: Callable[[float], object]
     ) -> None:
         self.key, self.embeddings = case.key, case.embeddings
-        self.steps = settling(case.questions, case.embeddings, sampler.sigma, advance)
+        self.steps = settling(case.questions, case.embeddings, sampler, advance)
         self.wanted = next(self.steps)
         self.classes = max(len(question.head.labels) for question in case.questions)
 

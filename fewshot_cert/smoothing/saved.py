@@ -4,7 +4,7 @@ import torch
 from pydantic import ValidationError
 from torch import Tensor
 
-from fewshot_cert.encoders.input_shape import checked_shape
+from fewshot_cert.images.shapes import checked_shape
 from fewshot_cert.encoders.probe import agree, rounding_tolerance
 from fewshot_cert.encoders.tensor_files import TensorFile
 from fewshot_cert.encoders.validation import Strict, first_problem

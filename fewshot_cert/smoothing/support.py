@@ -1,5 +1,6 @@
 """The enrolled examples, as embeddings, and the head that they give."""
 
+import threading
 from collections.abc import Iterable, Sequence
 from typing import Any
 
@@ -15,6 +16,8 @@ from fewshot_cert.smoothing.margins import Label, LinearHead
 
 
 class SupportSet:
+    """Threads may share it. One that needs several of its parts to agree holds `lock`."""
+
     def __init__(self, head_name: str) -> None:
         self.head_name, self._fit = head_name, head_named(head_name)
         self.labels: list[Label] = []  # one for each embedding
@@ -22,6 +25,8 @@ class SupportSet:
         self.fixed = False  # whether the head was fitted elsewhere
         self._blocks: list[Tensor] = []
         self._head: LinearHead | None = None
+
+    lock = threading.RLock()  # one for all, so that a classifier can still be copied
 
     def embeddings(self) -> Tensor:
         return torch.cat(self._blocks) if self._blocks else torch.empty(0, 0, dtype=torch.float64)
@@ -39,39 +44,42 @@ class SupportSet:
             )
 
     def add(self, embeddings: Tensor, labels: Sequence[Label]) -> None:
-        self.require_room(labels)
-        self.require_dimension(embeddings.shape[1])
-        if labels:
-            self._blocks.append(embeddings)
-            self.labels += labels
-            self.classes |= dict.fromkeys(labels)
-            self._head = None
+        with self.lock:
+            self.require_room(labels)
+            self.require_dimension(embeddings.shape[1])
+            if labels:
+                self._blocks.append(embeddings)
+                self.labels += labels
+                self.classes |= dict.fromkeys(labels)
+                self._head = None
 
     def remove(self, label: Label) -> None:
-        self._require_changeable()
-        if label not in self.classes:
-            raise InputError(f"there is no class {label!r} to remove: `labels` lists them")
-        kept = [row for row, other in enumerate(self.labels) if other != label]
-        self._blocks = [self.embeddings()[kept]] if kept else []
-        self.labels = [self.labels[row] for row in kept]
-        del self.classes[label]
-        self._head = None
+        with self.lock:
+            self._require_changeable()
+            if label not in self.classes:
+                raise InputError(f"there is no class {label!r} to remove: `labels` lists them")
+            kept = [row for row, other in enumerate(self.labels) if other != label]
+            self._blocks = [self.embeddings()[kept]] if kept else []
+            self.labels = [self.labels[row] for row in kept]
+            del self.classes[label]
+            self._head = None
 
     def use_head(self, weights: Tensor, biases: Tensor, *, fixed: bool) -> None:
         """Take a head for these classes in place of fitting one."""
         self._head, self.fixed = LinearHead(weights, biases, list(self.classes)), fixed
 
     def head(self) -> LinearHead:
-        if self._head is None:
+        with self.lock:
             if len(self.classes) < 2:
                 raise InputError(
                     f"classifying needs at least two classes, but there are {len(self.classes)}: "
                     "`enroll` more"
                 )
-            indices = {label: index for index, label in enumerate(self.classes)}
-            classes = torch.tensor([indices[label] for label in self.labels])
-            self._head = LinearHead(*self._fit(self.embeddings(), classes), list(indices))
-        return self._head
+            if self._head is None:
+                indices = {label: index for index, label in enumerate(self.classes)}
+                classes = torch.tensor([indices[label] for label in self.labels])
+                self._head = LinearHead(*self._fit(self.embeddings(), classes), list(indices))
+            return self._head
 
     def _require_changeable(self) -> None:
         if self.fixed:

@@ -3,7 +3,7 @@
 import io
 import signal
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 import torch
 from lightning import LightningModule, Trainer
@@ -11,6 +11,9 @@ from lightning.pytorch.callbacks import Checkpoint
 from lightning.pytorch.plugins.io import TorchCheckpointIO
 
 from fewshot_cert.atomic import write_bytes
+from fewshot_cert.encoders.torch_archive import read_archive
+from fewshot_cert.encoders.validation import first_problem
+from fewshot_cert.errors import InputError
 
 BEST, LAST = "best.ckpt", "last.ckpt"
 
@@ -22,6 +25,16 @@ class WholeCheckpoints(TorchCheckpointIO):
         content = io.BytesIO()
         torch.save(checkpoint, content)
         write_bytes(Path(path), content.getvalue())
+
+    def load_checkpoint(self, path: Any, *_: Any, **__: Any) -> dict[str, Any]:
+        """Lightning's own reader would pass over a wrong checksum."""
+        try:
+            return cast(dict[str, Any], read_archive(Path(path)))
+        except Exception as error:  # it doesn't say what it raises for bad bytes
+            raise InputError(
+                f"'{path}' is damaged ({first_problem(error)}), so training can't go on from it: "
+                f"put a good copy there, or delete it to train from the start"
+            ) from error
 
 
 class Keeper(Checkpoint):

@@ -144,7 +144,7 @@ def test_trainer_settings_reach_lightning_and_still_leave_checkpoints(tmp_path, 
         ("train dataset=cub dataset.download=false", "cub is missing: put"),
         ("train dataset=folder", "there is no folder"),
         ("train dataset=learn2learn", "`dataset.source` is required"),
-        ("certify", "`checkpoint` is required"),
+        ("certify", "or checkpoint=… for a benchmark"),
         ("certify checkpoint=nowhere.ckpt", "'nowhere.ckpt' is not a file"),
     ],
 )

@@ -58,3 +58,29 @@ def test_real_images_go_from_files_to_certificates(tmp_path, name, classes, caps
     assert found["title"] == rows[0]["dataset"] == title
     assert f"{title}\nTest classes" in capsys.readouterr().out
     assert any(row["prediction"] for row in rows)
+
+
+def test_renamed_training_classes_are_still_known_by_their_images(tmp_path):
+    copies.class_folders(photos := tmp_path / "photos", copies.sample("cifar_fs"))
+    run("train", *TINY, "dataset=folder", f"dataset.path={photos}", f"output_dir={tmp_path / 'a'}")
+    trained = summary(tmp_path / "a")["dataset"]["classes"]
+    for label in trained:
+        (photos / label).rename(photos / f"new {label}")
+    photos = photos.rename(tmp_path / "moved")
+    given = (f"checkpoint={tmp_path}/a/best.ckpt", f"dataset.path={photos}", "image_size=20")
+    run("certify", *SMALL_BUDGET, *given, "dataset.download=false", f"output_dir={tmp_path / 'b'}")
+    found = summary(tmp_path / "b")["dataset"]["classes"]
+    assert found == {f"new {label}": split for label, split in trained.items()}
+
+
+def test_an_image_in_two_splits_draws_a_remark_and_a_lost_class_an_error(tmp_path):
+    items = copies.sample("cifar_fs")
+    train, test = (next(item for item in items if item[0] == split) for split in ("train", "test"))
+    copies.split_folders(tmp_path / "photos", [*items, (*test[:2], train[2])])
+    data = (*TINY, "dataset=folder", f"dataset.path={tmp_path / 'photos'}")
+    run("train", *data, f"output_dir={tmp_path / 'a'}")
+    assert "The same image is in two splits" in (tmp_path / "a/report.html").read_text("utf-8")
+    assert all(path.read_bytes()[:3] == b"\xef\xbb\xbf" for path in tmp_path.glob("a/**/*.csv"))
+    (tmp_path / "photos/test/linked").symlink_to(tmp_path / "nowhere")
+    with pytest.raises(SystemExit, match="which is missing"):
+        run("train", *data, f"output_dir={tmp_path / 'b'}")

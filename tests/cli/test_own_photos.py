@@ -1,5 +1,6 @@
 import json
 import math
+import os
 import re
 import subprocess
 import sys
@@ -47,7 +48,8 @@ def place(tmp_path, monkeypatch):
 
 def certify(place, *arguments, model=(*SMALL, "encoder.weights=small.pt", "image_size=16")):
     output = place / f"run{len(list(place.glob('run*')))}"
-    run("certify", *SHARP, *model, "images=new", f"output_dir={output}", *arguments)
+    given = [*SHARP, *model, "images=new", f"output_dir={output}", *arguments]
+    run("certify", *{argument.partition("=")[0]: argument for argument in given}.values())
     return summary(output)["certificates"]
 
 
@@ -107,7 +109,10 @@ def test_the_command_gives_the_library_s_certificates(place):
 
 def test_noise_is_fresh_and_nothing_is_cached_or_uploaded(place, monkeypatch):
     monkeypatch.setenv("FEWSHOT_CERT_CACHE", str(place / "cache"))
-    first, second = (certify(place, "support=support", "images=new/0.png") for _ in range(2))
+    first, second = (
+        certify(place, "support=support", "images=new/0.png", "certifier=quantile")
+        for _ in range(2)
+    )
     assert first[0]["radius"] != second[0]["radius"]
     assert not (place / "cache").exists()
     written = {path.name for path in (place / "run0").iterdir()}
@@ -151,9 +156,7 @@ def test_twin_classes_give_an_abstention(place, capsys):
     assert "0.png: abstain (radius 0" in capsys.readouterr().out
 
 
-def test_an_interrupted_run_keeps_its_answers_and_a_second_one_doesn_t_replace_them(
-    place, monkeypatch
-):
+def test_an_interrupted_run_keeps_its_answers_and_goes_on_from_them(place, monkeypatch):
     original, calls = SmoothedClassifier.certify, []
 
     def interrupted(*arguments, **options):
@@ -165,10 +168,23 @@ def test_an_interrupted_run_keeps_its_answers_and_a_second_one_doesn_t_replace_t
     monkeypatch.setattr(SmoothedClassifier, "certify", interrupted)
     with pytest.raises(KeyboardInterrupt):
         certify(place, "support=support")
-    with pytest.raises(SystemExit, match="already holds files"):
-        certify(place, "support=support", "output_dir=run0")
-    assert predictions(summary(place / "run0")["certificates"]) == NAMES[:2]
-    assert summary(place / "run0")["remarks"] == ["Stopped after 2 of 4 images."]
+    stopped = summary(place / "run0")
+    assert predictions(stopped["certificates"]) == NAMES[:2]
+    assert stopped["remarks"][-1] == "Stopped after 2 of 4 images."
+    with pytest.raises(SystemExit, match="whose `sigma` was"):
+        certify(place, "support=support", "output_dir=run0", "sigma=0.03")
+
+    calls.clear()
+    again = (*SHARP, *SMALL, "encoder.weights=small.pt", "image_size=16", "support=support")
+    for _ in range(2):
+        run("certify", *again, "images=new", "output_dir=run0")
+        assert len(calls) == 2
+    assert predictions(table(place / "run0" / "certificates.csv"))[:2] == NAMES[:2]
+    assert summary(place / "run0")["certificates"][:2] == stopped["certificates"]
+    assert len(summary(place / "run0")["certificates"]) == 4
+    picture(0).save(place / "new" / "later.png")
+    with pytest.raises(SystemExit, match="finished run on other images"):
+        run("certify", *again, "images=new", "output_dir=run0")
 
 
 def test_a_saved_classifier_needs_no_support(place):
@@ -194,6 +210,7 @@ def test_a_saved_classifier_s_encoder_can_be_benchmarked(place):
     settings = summary(place / "run")["settings"]
     assert (settings["sigma"], settings["image_size"], settings["seed"]) == (0.02, 16, 0)
     assert len(table(place / "run" / "certificates.csv")) == 10
+    assert "not the classes that it has enrolled" in (place / "run/report.html").read_text("utf-8")
 
 
 def test_a_pretrained_backbone_needs_no_checkpoint(place):
@@ -296,3 +313,105 @@ def test_help_does_not_wait_for_pytorch(command):
     imports = subprocess.run(words, capture_output=True, text=True, check=True).stderr.split()
     assert "hydra" in imports
     assert "torch" not in imports
+
+
+@pytest.mark.parametrize(
+    "name",
+    ["2027_01_04", "1.10", "1e3", "007", "Zoë's pics [new]", "run (2)", "a,b", "σ=1", "true"],
+)
+def test_a_path_is_taken_as_it_is_typed(place, name):
+    (place / "new").rename(place / f"{name} in")
+    given = ("checkpoint=model.safetensors", "support=support", f"images={name} in/0.png")
+    run("certify", *given, *SHARP, f"output_dir={name}")
+    assert len(table(place / name / "certificates.csv")) == 1
+
+
+@pytest.mark.parametrize(
+    "given",
+    ["images=new/0.png images=new/1.png", "images=[new/0.png,new/1.png]", "images=new/[01].*"],
+)
+def test_several_images_are_all_certified(place, given):
+    model = ("checkpoint=model.safetensors", "support=support")
+    run("certify", *model, *given.split(), *SHARP, "output_dir=run")
+    assert [row["image"] for row in table(place / "run/certificates.csv")] == [
+        "new/0.png",
+        "new/1.png",
+    ]
+    with pytest.raises(SystemExit, match="`support` is given twice"):
+        run("certify", *model, "support=new", *given.split())
+
+
+def test_what_is_no_class_never_becomes_one(place, monkeypatch):
+    (place / "new").rename(place / "support" / "new")
+    with pytest.raises(SystemExit, match="holds the images to label"):
+        certify(place, "support=support", "images=support/new")
+    (place / "support" / "new").rename(place / "new")
+
+    monkeypatch.chdir(place / "support")
+    given = ("checkpoint=../model.safetensors", "support=.", "images=../new/0.png", *SHARP)
+    for name in ("first", "second"):
+        run("certify", *given, f"output_dir=outputs/{name}")
+        assert summary(place / "support/outputs" / name)["classes"] == sorted(NAMES)
+        picture(0).save(f"outputs/{name}/chart.png")
+
+    (place / "support" / "on another disk").symlink_to(place / "unplugged")
+    with pytest.raises(SystemExit, match=r"is a link to .*unplugged.*missing"):
+        run("certify", *given, "output_dir=../run")
+
+    (place / "data").mkdir()
+    (place / "support").rename(place / "data" / "train")
+    (place / "new").rename(place / "data" / "test")
+    (place / "data" / "train" / "on another disk").unlink()
+    with pytest.raises(ValueError, match="divided into splits"):
+        SmoothedClassifier.from_folder(place / "data", place / "model.safetensors")
+
+
+def test_one_image_in_two_places_draws_a_remark(place, caplog):
+    picture(0, 48).save(place / "support" / "café" / "misfiled.JPG")
+    certify(place, "support=support", "images=support/=1+1/one.JPG")
+    in_classes, in_both = summary(place / "run0")["remarks"]
+    assert re.search("two classes: .*007/one.JPG.*misfiled.JPG", in_classes)
+    assert "both `support` and `images`" in in_both
+    SmoothedClassifier.from_folder("support", "model.safetensors")
+    assert in_classes in caplog.text
+
+
+def test_a_saved_classifier_takes_another_sigma(place):
+    enrolled(Conv4(channels=3, image_size=16)).save("saved")
+    assert certify(place, "sigma=0.5", model=["checkpoint=saved"])[0]["sigma"] == 0.5
+
+
+def test_nothing_of_the_users_is_overwritten_or_deleted(place):
+    (place / "mine" / ".progress").mkdir(parents=True)
+    with pytest.raises(SystemExit, match=r"already holds files, such as '\.progress'"):
+        certify(place, "support=support", "output_dir=mine")
+    assert [path.name for path in (place / "mine").iterdir()] == [".progress"]
+
+
+def test_a_second_run_cannot_enter_a_folder_that_is_being_written(place, monkeypatch):
+    def intruding(*_, **__):
+        monkeypatch.setattr(SmoothedClassifier, "certify", original)
+        given = ("checkpoint=model.safetensors", "support=support", "images=new", "output_dir=run0")
+        second = subprocess.run([sys.executable, ROOT / "certify.py", *given], capture_output=True)
+        assert b"another run is writing" in second.stderr
+        return original(*_, **__)
+
+    original = SmoothedClassifier.certify
+    monkeypatch.setattr(SmoothedClassifier, "certify", intruding)
+    assert len(certify(place, "support=support")) == 4
+
+
+def test_names_survive_an_ascii_locale(place):
+    environment = {"LC_ALL": "C", "PYTHONUTF8": "0", "PYTHONCOERCECLOCALE": "0"}
+    given = ("checkpoint=model.safetensors", "support=support", "images=support/café/one.JPG")
+    command = [sys.executable, ROOT / "certify.py", *given, *SHARP, "output_dir=run"]
+    subprocess.run(command, env=os.environ | environment, check=True)
+    assert summary(place / "run")["classes"] == sorted(NAMES)
+    assert table(place / "run/certificates.csv")[0]["image"] == "support/café/one.JPG"
+
+
+def test_an_import_error_in_the_users_module_is_shown(place, monkeypatch):
+    (place / "needy.py").write_text("import not_installed")
+    monkeypatch.syspath_prepend(place)
+    with pytest.raises(SystemExit, match=r"No module named 'not_installed'\)$"):
+        certify(place, "support=support", model=["encoder._target_=needy.Net", "image_size=16"])

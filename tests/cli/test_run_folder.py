@@ -57,7 +57,10 @@ def test_a_run_never_overwrites_another(checkpoint, tmp_path, capsys):
         certify(copy, output, "alpha=0.1")
     with pytest.raises(SystemExit, match="already holds files"):
         certify(copy, tmp_path)
-    with FileLock(output / ".lock"), pytest.raises(SystemExit, match="another run is writing"):
+    with (
+        FileLock(output / ".fewshot_cert.lock"),
+        pytest.raises(SystemExit, match="another run is writing"),
+    ):
         certify(copy, output)
     other = torch.load(copy, weights_only=True)
     other["state_dict"]["encoder.projection.bias"] += 1
@@ -127,3 +130,34 @@ def test_validation_classes_can_be_certified_and_are_named_as_such(checkpoint, t
     splits = summary(tmp_path)["dataset"]["classes"]
     assert {splits[row["label"]] for row in table(tmp_path / "certificates.csv")} == {"val"}
     assert "test/" not in (tmp_path / "logs" / "metrics.csv").read_text()
+
+
+@pytest.mark.parametrize("damage", ["a flipped bit", "cut short"])
+def test_training_never_goes_on_from_a_damaged_checkpoint(tmp_path, monkeypatch, damage):
+    training = (*SMALL_BUDGET, "image_size=16", "train_episodes=1", "trainer.max_epochs=2")
+    training += ("train_queries=1", "validation.episodes=1", f"output_dir={tmp_path}")
+    die_at_call(monkeypatch, FewShotModule, "training_step", 2)
+    with pytest.raises(Killed):
+        run("train", *training)
+    content = bytearray((tmp_path / "last.ckpt").read_bytes())
+    content[len(content) // 2] ^= 1
+    (tmp_path / "last.ckpt").write_bytes(content[:1000] if damage == "cut short" else content)
+    with pytest.raises(SystemExit, match=r"last\.ckpt' is damaged.*delete it"):
+        run("train", *training)
+    (tmp_path / "last.ckpt").unlink()
+    run("train", *training)
+    assert summary(tmp_path)["training"]["steps"] == 2
+
+
+def test_a_report_follows_links_and_replaces_only_an_earlier_report(checkpoint, tmp_path):
+    (tmp_path / "linked").symlink_to(checkpoint.parent)
+    (tmp_path / "loop").symlink_to(tmp_path)
+    for _ in range(2):
+        run("report", tmp_path)
+    for name in ("report.html", "report/notes.md"):
+        (own := tmp_path / "own" / name).parent.mkdir(exist_ok=True)
+        own.write_text("mine")
+        with pytest.raises(SystemExit, match="would be overwritten"):
+            run("report", tmp_path, "--output", tmp_path / "own")
+        assert own.read_text() == "mine"
+        own.unlink()

@@ -26,7 +26,8 @@ class Handler(BaseHTTPRequestHandler):
         body = (self.server.folder / self.path[1:]).read_bytes()
         fault = self.server.fault if self.server.faulty in self.path else None
         body = {"web page": b"<html>Sign in</html>", "short": body[:-9]}.get(fault, body)
-        self.send_response(404 if fault == "missing" else 200)
+        is_refused = self.headers["User-Agent"].startswith("python-requests")  # as by Zenodo
+        self.send_response(403 if is_refused else 404 if fault == "missing" else 200)
         self.send_header("Content-Length", str(len(body) + (fault == "dropped")))
         self.end_headers()
         self.wfile.write(body)

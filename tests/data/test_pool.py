@@ -3,7 +3,8 @@ from collections import Counter
 import numpy as np
 import pytest
 
-from fewshot_cert.data.pool import PooledEpisodes
+from fewshot_cert.data.pool import PooledEpisodes, pool_lacks_classes
+from fewshot_cert.evaluation.outcomes import Outcome, Outcomes
 
 
 def pooled(glyphs, pool, shots=5):
@@ -35,3 +36,25 @@ def test_the_queries_do_not_depend_on_the_shots(glyphs):
 
 def test_a_pool_larger_than_the_split_is_the_whole_split(glyphs):
     assert pooled(glyphs, 10**9)[0].query.shape == (5, 2)
+
+
+@pytest.mark.parametrize(("pool", "queries"), [(25, 5), (60, 5), (60, 2)])
+def test_intervals_cover_the_truth_when_the_pool_holds_only_some_classes(glyphs, pool, queries):
+    split, rng = glyphs.splits["test"], np.random.default_rng(0)
+    easiness = dict(zip(split.classes, rng.beta(1.5, 1, len(split.classes)), strict=True))
+    right = {i: rng.random() < easiness[c] for c, images in split.classes.items() for i in images}
+    truth = np.mean([np.mean([right[i] for i in images]) for images in split.classes.values()])
+    by_class = pool_lacks_classes({"pool": pool, "queries": queries}, len(split.classes))
+    covered = 0
+    for seed in range(150):
+        episodes = PooledEpisodes(split, pool=pool, ways=5, shots=1, queries=queries, seed=seed)
+        rows = [
+            Outcome("mean", "quantile", number, str(image), c, c if right[image] else None, 1, 1)
+            for number, episode in ((number, episodes[number]) for number in range(15))
+            for c, images in zip(episode.labels, episode.query, strict=True)
+            for image in images
+        ]
+        outcomes = Outcomes(rows, by_class=by_class)
+        estimate = outcomes.clusters.share(outcomes.correct)
+        covered += estimate.low <= truth <= estimate.high
+    assert covered >= 0.92 * 150

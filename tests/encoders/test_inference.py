@@ -10,7 +10,7 @@ from torch.nn import functional
 from fewshot_cert.encoders.batching import Piece
 from fewshot_cert.encoders.conv4 import Conv4
 from fewshot_cert.encoders.inference import InferenceEncoder
-from fewshot_cert.encoders.lanes import lane_count
+from fewshot_cert.threads import thread_count
 from fewshot_cert.encoders.resnet6 import ResNet6
 from fewshot_cert.encoders.resnet12 import ResNet12
 from fewshot_cert.encoders.tracing import traced_copy
@@ -189,7 +189,7 @@ def test_batch_norm_after_pooling_is_folded_only_if_every_channel_rises(scale, f
     module[2].weight.data = torch.tensor([1, 2, scale, 3])
     encoder = prepared(module)
     assert ("aten::batch_norm" not in operations(encoder)) == folded
-    assert encoder.lanes(IMAGES.shape[1:]) == lane_count()  # it is rewritten all the same
+    assert encoder.lanes(IMAGES.shape[1:]) == thread_count()  # it is rewritten all the same
     plain = functional.normalize(module(IMAGES).flatten(1).double())
     torch.testing.assert_close(embedded(encoder, IMAGES), plain, atol=1e-6, rtol=0)
 

@@ -73,7 +73,9 @@ def test_clear_pixels_are_white_whatever_colour_they_hide(tmp_path):
 def test_the_central_square_is_kept_undistorted(shape):
     pixels = RNG.integers(0, 256, shape, np.uint8)
     centre = pixels[:, 16:24] if shape[0] == 8 else pixels[16:24]
-    assert np.array_equal(read_image(Image.fromarray(pixels), size=8, channels=1), centre[None])
+    assert np.array_equal(
+        read_image(Image.fromarray(pixels), size=8, channels=1, frame="crop"), centre[None]
+    )
 
 
 @pytest.mark.parametrize("keep", [0, 30, 400])

@@ -1,10 +1,14 @@
 import os
+import random
 import signal
+import time
+from itertools import cycle, islice
 
 import pytest
 import torch
 
-from tests.commands import summary
+from tests import copies
+from tests.commands import summary, table
 from tests.jobs import TRAINING, TWO_RANKS, finish, start, wait_for
 
 pytestmark = pytest.mark.slow
@@ -58,3 +62,37 @@ def test_a_killed_sweep_goes_on_where_it_was(checkpoint, tmp_path):
         assert (tmp_path / "broken" / name).read_text() == (
             tmp_path / "unbroken" / name
         ).read_text()
+
+
+def test_a_photo_run_killed_at_ten_moments_gives_each_image_one_row(checkpoint, tmp_path):
+    copies.class_folders(tmp_path / "support", copies.sample("cifar_fs", classes=1))
+    copies.class_folders(tmp_path / "new", copies.sample("cifar_fs", classes=5, images=20))
+    arguments = (
+        f"checkpoint={checkpoint}",
+        f"support={tmp_path / 'support'}",
+        "certifier=quantile",
+    )
+    arguments += (f"images={tmp_path / 'new'}", "n=200", "max_samples=200")
+    output, rng, printed = tmp_path / "run", random.Random(0), set()
+    for stop in islice(cycle([signal.SIGKILL, signal.SIGTERM, signal.SIGHUP]), 10):
+        process = start("certify", output, *arguments)
+        wait_for(output, ".progress/" + 16 * "[0-9a-f]", process)
+        time.sleep(rng.uniform(0, 0.3))
+        process.send_signal(stop)
+        lines = finish(process, status=-stop if stop == signal.SIGKILL else 128 + stop).splitlines()
+        printed |= {line for line in lines if ".png: " in line}
+        if stop != signal.SIGKILL:
+            assert summary(output)["remarks"][-1].startswith("Stopped after")
+    lines = finish(start("certify", output, *arguments)).splitlines()
+    assert len(printed) > 10
+    assert printed <= {*lines}  # fresh noise would have changed a radius
+    images = [row["image"] for row in table(output / "certificates.csv")]
+    assert sorted(images) == sorted(map(str, tmp_path.glob("new/*/*.png")))
+
+
+def test_a_sweep_reports_on_the_rest_when_a_job_is_killed(tmp_path):
+    encoder = ("encoder._target_=tests.own_models.killed_at", "encoder.width=8,8,13")
+    launcher = ("-m", "hydra/launcher=local", "hydra.launcher.n_jobs=2", "dataset=glyphs")
+    printed = finish(start("certify", tmp_path, *launcher, *encoder), status=1)
+    assert "of the jobs failed" in printed.splitlines()[-1]
+    assert (tmp_path / "report.html").exists()

@@ -82,3 +82,9 @@ def test_each_local_worker_sees_one_gpu_of_its_own(tmp_path):
     for worker in workers:
         worker.communicate(b"\n")
     assert seen == [b"3", b"5"]
+
+
+def test_two_ranks_take_an_encoder_that_cannot_be_pickled_and_a_notebooks_backend(tmp_path):
+    own = ("encoder._target_=tests.own_models.with_a_lambda", "trainer.max_epochs=1")
+    finish(start("train", tmp_path, *TRAINING, *TWO_RANKS, *own, MPLBACKEND="inline_of_a_notebook"))
+    assert (tmp_path / "report.html").exists()

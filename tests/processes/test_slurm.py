@@ -1,11 +1,13 @@
 """A real Slurm of one node, as .ci/with-slurm starts it."""
 
 import os
+import shlex
 import subprocess
+import sys
 
 import pytest
 
-from tests.commands import summary, table
+from tests.commands import ROOT, SMALL_BUDGET, summary, table
 from tests.jobs import TRAINING, TWO_RANKS, assert_same_certificates, finish, start, wait_for
 
 pytestmark = [
@@ -34,3 +36,37 @@ def test_a_sweep_of_two_rank_jobs_survives_pre_emption(tmp_path):
     finish(start("train", local, "-m", *LONGER, "alpha=0.1,0.01"))
     for job in "01":
         assert_same_certificates(sweep / job, local / job)
+
+
+@pytest.mark.parametrize(
+    ("start_with", "devices", "works"),
+    [
+        ("sbatch --wait --ntasks=2 --output={}/log --wrap", 2, True),
+        ("sbatch --wait --ntasks=2 --output={}/log --wrap", 1, True),
+        ("srun --ntasks=1 --output={}/log sh -c", 2, True),
+        ("srun --ntasks=2 --output={}/log sh -c", 2, True),
+        ("srun --ntasks=2 --output={}/log sh -c", 1, False),
+    ],
+)
+def test_a_users_own_job_script(checkpoint, tmp_path, start_with, devices, works):
+    command = [sys.executable, ROOT / "certify.py", f"checkpoint={checkpoint}", *SMALL_BUDGET]
+    command += ["trainer.accelerator=cpu", f"trainer.devices={devices}", "output_dir=run"]
+    words = [*start_with.format(tmp_path).split(), shlex.join(map(str, command))]
+    done = subprocess.run(words, cwd=tmp_path, timeout=300)
+    printed = (tmp_path / "log").read_text()
+    assert (done.returncode == 0) == works, printed
+    assert printed.count("Saved in") == works
+    assert works or "is 1, but 2 tasks were started" in printed
+
+
+def test_a_sweep_waits_for_its_other_jobs_when_one_is_killed(tmp_path):
+    encoder = (
+        "encoder._target_=tests.own_models.killed_at",
+        "encoder.width=13,8",
+        "dataset=glyphs",
+    )
+    printed = finish(
+        start("certify", tmp_path, *SLURM, *encoder, "trainer.accelerator=cpu"), status=1
+    )
+    assert "of the jobs failed" in printed.splitlines()[-1]
+    assert (tmp_path / "report.html").exists()

@@ -11,7 +11,9 @@ from wandb.proto.wandb_internal_pb2 import Record
 
 from fewshot_cert.reporting.dashboard import dashboard
 from fewshot_cert.reporting.tracking import Destination, Tracker
+from tests import copies
 from tests.commands import ROOT, SHORT_TRAINING, SMALL_BUDGET, run, summary, table
+from tests.loopback import serving
 
 BLOCK, HEADER = 32768, 7
 
@@ -131,3 +133,52 @@ def test_the_dashboard_command_needs_a_login(tmp_path, stranger):
     done = subprocess.run(command, cwd=ROOT, env=stranger, capture_output=True)
     assert done.returncode == 1
     assert done.stderr.startswith(b"error: W&B is offline, as you are not logged in")
+
+
+@pytest.mark.parametrize("asked", [False, True])
+def test_no_path_or_name_of_the_users_is_sent_unless_they_ask(tmp_path, asked):
+    items = [(s, f"Secret {label}", pixels) for s, label, pixels in copies.sample("cifar_fs")]
+    copies.class_folders(photos := tmp_path / "Secret clinic", items)
+    budget = [setting for setting in SMALL_BUDGET if setting != "logger=csv"]
+    data = ("dataset=folder", f"dataset.path={photos}", f"data_root={photos}", "ways=2", "shots=1")
+    output = tmp_path / "Secret study"
+    given = (*budget, *SHORT_TRAINING, *data, "image_size=16", f"logger.names={asked}")
+    run("train", "-m", *given, f"output_dir={output}")
+    sent = [str(r.run) + str(r.config) + str(r.environment) for r in records(output / "0")]
+    sent += [str(history(output / "0"))]
+    sent += [p.read_text() for p in output.glob("0/wandb/offline-run-*/files/**/*") if p.is_file()]
+    assert "radius" in sent[-1]
+    assert ("Secret" in "".join(sent)) == asked
+    assert asked or str(tmp_path) not in "".join(sent)
+
+
+@pytest.mark.slow
+def test_a_server_that_fails_costs_one_wait_and_no_run(checkpoint, tmp_path, stranger):
+    budget = [setting for setting in SMALL_BUDGET if setting != "logger=csv"]
+    command = [sys.executable, ROOT / "certify.py", "-m", f"checkpoint={checkpoint}", *budget]
+    done = subprocess.run(
+        [*command, "shots=1,2", "output_dir=run"],
+        cwd=tmp_path,
+        env=stranger | {"WANDB_API_KEY": 40 * "a"},
+        capture_output=True,
+    )
+    assert done.stderr.count(b"W&B is offline, as it couldn't connect") == 2, done.stderr
+    assert history(tmp_path / "run" / "0")
+    assert history(tmp_path / "run" / "1")
+    assert not list(tmp_path.glob("run/1/wandb/run-*"))
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("key", [40 * "a", "too short"])
+def test_the_dashboard_command_fails_in_one_line(stranger, key):
+    command = [
+        sys.executable,
+        "-c",
+        "from fewshot_cert.cli.dashboard import main; main()",
+        "someone",
+    ]
+    with serving(lambda request: (403, {}, b"{}")) as address:
+        environment = stranger | {"WANDB_API_KEY": key, "WANDB_BASE_URL": address}
+        done = subprocess.run(command, cwd=ROOT, env=environment, capture_output=True, text=True)
+    assert "Traceback" not in done.stderr
+    assert done.stderr.splitlines()[-1].startswith("error: W&B refused the dashboard")

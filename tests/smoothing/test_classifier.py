@@ -35,7 +35,7 @@ def test_enrolling_embeds_only_the_new_images():
 
 @pytest.mark.parametrize("head", ["prototype", "ridge"])
 def test_a_removed_class_leaves_no_trace(head):
-    never, removed = SmoothedClassifier(centred(), SIGMA, head=head), enrolled(head=head)
+    never, removed = SmoothedClassifier(centred(), SIGMA, head=head), enrolled(head=head, rule=None)
     never.enroll(corners()[[0, 2]], ["a", "c"])
     removed.predict(corners())
     removed.remove("b")
@@ -68,7 +68,8 @@ def test_an_empty_batch_gives_no_certificates():
 @pytest.mark.parametrize(
     ("options", "expected"),
     [
-        ({}, ("mean", "quantile")),
+        ({"rule": None}, ("median", "median")),
+        ({"rule": "mean"}, ("mean", "quantile")),
         ({"rule": "median"}, ("median", "median")),
         ({"bound": "cohen"}, ("vote", "cohen")),
         ({"rule": "mean", "bound": "probit"}, ("mean", "probit")),
@@ -114,9 +115,9 @@ def rarely_nan(images):
 @pytest.mark.parametrize(
     ("call", "reason"),
     [
-        (lambda: SmoothedClassifier(centred(), 0), "`sigma` must be a positive"),
-        (lambda: SmoothedClassifier(centred(), -1.0), "`sigma` must be a positive"),
-        (lambda: SmoothedClassifier(centred(), float("nan")), "`sigma` must be a positive"),
+        (lambda: SmoothedClassifier(centred(), 0), "`sigma` should be"),
+        (lambda: SmoothedClassifier(centred(), -1.0), "`sigma` should be"),
+        (lambda: SmoothedClassifier(centred(), float("nan")), "`sigma` should be"),
         (lambda: SmoothedClassifier(torch.flatten, 1), "must be an nn.Module"),
         (lambda: enrolled(rule="mode"), "unknown rule 'mode'"),
         (lambda: enrolled(bound="best"), "unknown bound 'best'"),

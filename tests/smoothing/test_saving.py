@@ -85,7 +85,7 @@ def test_an_own_architecture_is_passed_to_load_and_left_unchanged(tmp_path, dtyp
     ("given", "reason"),
     [
         (None, "custom class, 'Own'.*pass an instance"),
-        (Own, "must be an instance"),
+        (Own, "pass an instance"),
         (Own(width=9), r"'layer.bias' is \(8,\), not \(9,\)"),
         (nn.Flatten(), "the encoder has no 'layer.bias'"),
         (nn.Sequential(Own()), "it lacks '0.layer.weight'"),
@@ -133,7 +133,7 @@ def test_an_unfinished_classifier_and_a_fitted_layer_come_back_as_they_were(tmp_
     SmoothedClassifier(centred(), SIGMA).save(tmp_path / "empty")
     empty = SmoothedClassifier.load(tmp_path / "empty", centred())
     empty.enroll(corners(), ["a", "b", "c"])
-    assert empty.certify(corners(), seed=0) == enrolled().certify(corners(), seed=0)
+    assert empty.certify(corners(), seed=0) == enrolled(rule=None).certify(corners(), seed=0)
 
     fitted = SmoothedClassifier.from_linear(centred(), torch.eye(6)[:2], [0, 0.9], SIGMA)
     fitted.save(tmp_path / "fitted")
@@ -156,7 +156,7 @@ def test_a_save_that_fails_loses_nothing(tmp_path):
 @pytest.mark.parametrize(
     ("old", "new", "reason"),
     [
-        ('"format": 1', '"format": 2', "upgrade fewshot_cert"),
+        ('"format": 2', '"format": 3', "upgrade fewshot_cert"),
         ('"float32"', '"int8"', "damaged.*precision"),
         ('"float32"', '"float16"', "not in float16"),
         ('"conv4"', '"os.system"', "unknown encoder 'os.system'"),
@@ -164,7 +164,7 @@ def test_a_save_that_fails_loses_nothing(tmp_path):
         ('"width": 8', '"width": 100000000000', "don't fit"),
         ('"image_size": 16', '"image_size": 100000', "past the limit"),
         ("[3, 16, 16]", "[3, 100000, 100000]", "past the limit"),
-        ('"sigma": 0.05', '"sigma": -1.0', "`sigma` must be"),
+        ('"sigma": 0.05', '"sigma": -1.0', "greater than 0"),
         ('"sigma": 0.05', '"sigma": "wide"', "damaged.*sigma"),
         ('"007", 7,', '"007",', "'support' is missing or malformed"),
         ('"007", 7,', '"007", "007",', "'weights' is missing or malformed"),

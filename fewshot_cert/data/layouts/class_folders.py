@@ -7,25 +7,28 @@ from fewshot_cert.data.layouts.text_files import read_class_list
 from fewshot_cert.data.source import Picture, Source, declared_splits, files_source
 from fewshot_cert.errors import InputError
 from fewshot_cert.images.files import (
+    class_images,
     class_name,
+    class_subfolders,
     note_left_out,
+    note_loose_images,
     split_named,
     subfolders,
     visible,
 )
-from fewshot_cert.images.folders import class_images, note_loose_images
 
 ClassFolder = tuple[str, Path, str | None]  # label, folder, split
 
 
 def class_folders(folder: Path, known: Known) -> Source | None:
-    inner = subfolders(folder)
+    listed_in = subfolders if known else class_subfolders  # a benchmark may be a subset
+    inner = listed_in(folder)
     # CIFAR has a class called "train", so a split's folder is one that holds folders.
     splits = [path for path in inner if split_named(path.name) and subfolders(path)]
     classes: list[ClassFolder] = [
         (class_name(path.name), path, split_named(parent.name) if splits else None)
         for parent in splits or [folder]
-        for path in subfolders(parent)
+        for path in listed_in(parent)
     ]
     if known:
         if not any(label in known for label, _, _ in classes):

@@ -3,6 +3,7 @@
 from abc import ABC, abstractmethod
 
 from fewshot_cert.bounds.budget import FIRST_READ, Plan, growing_sizes, split_alpha
+from fewshot_cert.smoothing.contest import Contest
 from fewshot_cert.smoothing.goal import Goal
 from fewshot_cert.smoothing.margins import Draws
 
@@ -28,6 +29,10 @@ class Certifier(ABC):
     @abstractmethod
     def winner(self, draws: Draws, plan: Plan) -> int | None:
         """The class that the draws prove to be the smoothed classifier's, if there is one."""
+
+    def is_clear(self, contest: Contest, rounding: float) -> bool:
+        """Whether a winner's margins, by this rule, are too wide to be the encoder's rounding."""
+        return bool((contest.rough_means() > contest.thresholds + rounding).all())
 
     @abstractmethod
     def radius(self, draws: Draws, winner: int, plan: Plan) -> float:

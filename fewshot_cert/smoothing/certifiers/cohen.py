@@ -9,6 +9,7 @@ from fewshot_cert.bounds.radii import median_radius
 from fewshot_cert.errors import InputError
 from fewshot_cert.smoothing.certifiers.base import Certifier
 from fewshot_cert.smoothing.certifiers.pairwise import WIN_OR_LOSS, win_test
+from fewshot_cert.smoothing.contest import Contest
 from fewshot_cert.smoothing.goal import Goal
 from fewshot_cert.smoothing.margins import Draws
 
@@ -45,6 +46,9 @@ class Cohen(Certifier):
         counts = np.array([outright[leader], np.delete(possible, leader).max()])
         passed = win_test(plan, len(possible)).passes(WIN_OR_LOSS, 0.0, repeats=counts)
         return leader if passed else None
+
+    def is_clear(self, contest: Contest, rounding: float) -> bool:
+        return bool((2 * contest.wins(by=rounding) > contest.wins()).all())
 
     def radius(self, draws: Draws, winner: int, plan: Plan) -> float:
         first, last = plan.set_aside, plan.latest_look(draws.count)

@@ -21,6 +21,9 @@ class Median(PairwiseCertifier):
     def leads(self, contest: Contest) -> Array:
         return 2 * contest.wins() / contest.count - 1
 
+    def is_clear(self, contest: Contest, rounding: float) -> bool:
+        return bool((2 * contest.wins(by=rounding) > contest.count).all())
+
     def passes(self, contest: Contest, test: WinTest) -> bool:
         return test.passes(WIN_OR_LOSS, 0.0, repeats=_counts(contest.wins().min(), contest.count))
 

@@ -8,7 +8,7 @@ import pytest
 import torch
 from torch import nn
 
-from fewshot_cert.encoders.lanes import in_lanes
+from fewshot_cert.threads import in_threads
 from tests.commands import ROOT
 from tests.toys import Function, enrolled, random_classifier
 
@@ -22,20 +22,20 @@ def test_lanes_have_one_thread_each_and_leave_the_rest_of_the_process_alone():
         both_busy.wait()
         return item, torch.get_num_threads()
 
-    assert in_lanes(work, range(4)) == [(item, 1) for item in range(4)]
+    assert in_threads(work, range(4)) == [(item, 1) for item in range(4)]
     with ThreadPoolExecutor(1) as later:
         assert torch.get_num_threads() == later.submit(torch.get_num_threads).result() == 2
 
 
 def test_an_error_in_a_lane_reaches_the_caller():
     with pytest.raises(ZeroDivisionError):
-        in_lanes(lambda item: 1 / item, [1, 0, 2])
+        in_threads(lambda item: 1 / item, [1, 0, 2])
 
 
 @pytest.mark.filterwarnings("ignore:.*fork")
 def test_a_forked_process_gets_lanes_of_its_own():
-    in_lanes(abs, [-1, -2])
-    child = multiprocessing.get_context("fork").Process(target=in_lanes, args=(abs, [-1, -2]))
+    in_threads(abs, [-1, -2])
+    child = multiprocessing.get_context("fork").Process(target=in_threads, args=(abs, [-1, -2]))
     child.start()
     child.join(30)
     child.kill()
@@ -84,8 +84,8 @@ def test_the_users_code_stays_on_the_callers_thread(make):
 def test_lanes_work_after_the_main_thread_has_ended():
     code = """
 import atexit, torch
-from fewshot_cert.encoders.lanes import in_lanes
+from fewshot_cert.threads import in_threads
 torch.set_num_threads(2)
-atexit.register(lambda: print(in_lanes(abs, [-1, -2])))
+atexit.register(lambda: print(in_threads(abs, [-1, -2])))
 """
     assert subprocess.check_output([sys.executable, "-c", code], cwd=ROOT, text=True) == "[1, 2]\n"

@@ -19,24 +19,24 @@ _T = TypeVar("_T")
 _R = TypeVar("_R")
 
 
-def lane_count() -> int:
+def thread_count() -> int:
     return min(torch.get_num_threads(), _MOST_LANES)
 
 
-def in_lanes(work: Callable[[_T], _R], items: Sequence[_T]) -> list[_R]:
+def in_threads(work: Callable[[_T], _R], items: Sequence[_T]) -> list[_R]:
     """The results in order. `work` must be thread-safe, and gets PyTorch's default modes."""
     _free_a_large_block()
     results: Iterator[_R] = map(work, items)
-    if (lanes := lane_count()) > 1:
+    if (lanes := thread_count()) > 1:
         with suppress(RuntimeError):  # a pool takes no work once the main thread has ended
             results = _pool(lanes, torch.get_num_threads(), os.getpid()).map(work, items)
     return list(results)
 
 
 def on_one_core(work: Callable[[], _R]) -> _R:
-    """For small steps between calls to `in_lanes`. On the calling thread they would wake PyTorch's
+    """For small steps between calls to `in_threads`. On the calling thread they would wake PyTorch's
     other threads, which takes longer than the steps, and those would then spin beside the lanes."""
-    return in_lanes(lambda _: work(), [None])[0]
+    return in_threads(lambda _: work(), [None])[0]
 
 
 @cache
