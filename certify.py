@@ -1,8 +1,6 @@
-"""Certify your own images, or a data set's test classes. `--help` says how."""
+"""Certify your own photos, or a checkpoint on a data set. `--help` says how."""
 
-from pathlib import Path
-
-from fewshot_cert.cli.certify import main
+from fewshot_cert.cli.commands import certify
 
 if __name__ == "__main__":
-    main(Path(__file__).parent / "conf")
+    certify()

@@ -17,13 +17,13 @@ from torch.nn import functional
 
 from benchmarks.tightness import Bench
 from fewshot_cert import SmoothedClassifier
-from fewshot_cert.cli.allocator import keep_large_blocks
+from fewshot_cert.cli.process import keep_large_blocks
 from fewshot_cert.data.episodes import Episodes
-from fewshot_cert.evaluation.attacks import Attacker, Effort
-from fewshot_cert.evaluation.judge import Judge
+from fewshot_cert.evaluation.attacks import AttackBudget, Attacker
+from fewshot_cert.evaluation.predictor import MonteCarloPredictor
 from fewshot_cert.evaluation.tasks import Task
 
-WAYS, SHOTS, EFFORT = 5, 5, Effort()
+WAYS, SHOTS, EFFORT = 5, 5, AttackBudget()
 GRADIENTS = EFFORT.steps * (WAYS - 1 + EFFORT.restarts) + EFFORT.final_steps  # of strong PGD
 
 
@@ -107,7 +107,7 @@ def against_art(bench: Bench, rule: str, episodes: int) -> str:
             if label is not None:
                 ours = Attacker(classifier, image, label, seed=seed).strong_pgd(radius)
                 theirs = art_pgd(classifier, image, label, radius)
-                judge = Judge(classifier, label, alpha=1e-3, samples=1000, seed=seed)
+                judge = MonteCarloPredictor(classifier, label, alpha=1e-3, samples=1000, seed=seed)
                 rulings[f"ours {judge.rule(ours)[0]} and ART's {judge.rule(theirs)[0]}"] += 1
     return f"at radius {radius:g}, {dict(rulings)}"
 

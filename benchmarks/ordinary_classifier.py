@@ -8,7 +8,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from fewshot_cert.data.catalogue import open_dataset
-from fewshot_cert.encoders.conv4 import Conv4
+from fewshot_cert.encoders.networks import Conv4
 
 CLASSES, HELD_OUT, EPOCHS, BATCH = 10, 100, 10, 50
 

@@ -17,20 +17,20 @@ from tabulate import tabulate
 from torch import nn
 
 from fewshot_cert import load_encoder, pretrained_encoder
+from fewshot_cert.data.episodes import PooledEpisodes
 from fewshot_cert.data.photos import labelled_split
-from fewshot_cert.data.pool import PooledEpisodes
-from fewshot_cert.encoders.defaults import defaults_of
-from fewshot_cert.encoders.precision import at_precision
-from fewshot_cert.evaluation.certification import Sharing, certify_episodes
-from fewshot_cert.evaluation.enrolment import fit_heads
-from fewshot_cert.evaluation.journal import Journal
-from fewshot_cert.evaluation.protocol import Protocol
-from fewshot_cert.evaluation.results import results
+from fewshot_cert.encoders.checkpoint import defaults_of
 from fewshot_cert.images.files import subfolders
+from fewshot_cert.inference.frozen import at_precision
+from fewshot_cert.protocol.cache import ResultCache
+from fewshot_cert.protocol.certification import Sharing, certify_episodes
+from fewshot_cert.protocol.enrolment import fit_heads
+from fewshot_cert.protocol.metrics import results
+from fewshot_cert.protocol.protocol import Protocol
 from fewshot_cert.smoothing.certifiers import certifier_for
-from fewshot_cert.smoothing.goal import Goal
 from fewshot_cert.smoothing.heads import head_named
 from fewshot_cert.smoothing.sampler import Sampler
+from fewshot_cert.smoothing.stopping import StoppingRule
 
 SHOTS = (5, 1)
 RADII_IN_SIGMAS = (0, 1, 2)
@@ -60,9 +60,11 @@ def main() -> None:
         split = labelled_split(folder, "test", image_size=side, channels=3)
         shape = {"ways": 5, "queries": 1, "seed": 0, "pool": options.pool}
         sets[folder.name] = [PooledEpisodes(split, shots=shots, **shape) for shots in SHOTS]
-    goal = Goal.to_certify(alpha=1e-3, n=options.n, radius=None, max_samples=options.n, tolerance=0)
+    stopping = StoppingRule.to_certify(
+        alpha=1e-3, n=options.n, radius=None, max_samples=options.n, tolerance=0
+    )
     rule, head = (certifier_for(rule="median"),), head_named(defaults.head)
-    protocol = Protocol(options.episodes, head, rule, goal, defaults.sigma, seed=0)
+    protocol = Protocol(options.episodes, head, rule, stopping, defaults.sigma, seed=0)
 
     for name in options.encoders:
         model = options.backbone or "facebook/dinov2-small"
@@ -88,7 +90,7 @@ def certified(
     radii = [share * protocol.sigma for share in RADII_IN_SIGMAS]
     with tempfile.TemporaryDirectory() as folder:
         others = [(episodes, protocol) for episodes in series]
-        sharing = Sharing(journal=Journal(Path(folder)), companions=others)
+        sharing = Sharing(cache=ResultCache(Path(folder)), companions=others)
         for episodes in series:
             (result,) = results(
                 certify_episodes(encoder, episodes, protocol, sharing=sharing), radii

@@ -12,13 +12,13 @@ import torch
 
 from benchmarks.ordinary_classifier import TenClasses, trained
 from fewshot_cert import RandomizedClassifier
-from fewshot_cert.cli.allocator import keep_large_blocks
-from fewshot_cert.data.locations import default_data_root
+from fewshot_cert.cli.process import keep_large_blocks
+from fewshot_cert.data.store import default_data_root
 from fewshot_cert.evaluation.randomized_risk import RiskOptions, randomized_risk
 from fewshot_cert.evaluation.tasks import Task
+from fewshot_cert.reporting.exhibits import plain_text
 from fewshot_cert.reporting.page import write_page
 from fewshot_cert.reporting.risk_exhibits import risk_comparison
-from fewshot_cert.reporting.table_formats import plain_text
 
 
 def main() -> None:

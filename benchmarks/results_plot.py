@@ -10,7 +10,7 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from fewshot_cert.evaluation.results import Result
+from fewshot_cert.protocol.metrics import Result
 from fewshot_cert.reporting.records import read_run
 
 RADII = np.linspace(0, 2.6, 131)  # in units of σ

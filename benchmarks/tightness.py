@@ -11,14 +11,14 @@ from pathlib import Path
 from fewshot_cert.data.catalogue import open_dataset
 from fewshot_cert.data.episodes import Episodes
 from fewshot_cert.encoders.checkpoint import read_checkpoint
-from fewshot_cert.evaluation.certification import certify_episodes
-from fewshot_cert.evaluation.protocol import Protocol
-from fewshot_cert.evaluation.results import Result, results
-from fewshot_cert.reporting.table_formats import plain_text
+from fewshot_cert.protocol.certification import certify_episodes
+from fewshot_cert.protocol.metrics import Result, results
+from fewshot_cert.protocol.protocol import Protocol
+from fewshot_cert.reporting.exhibits import plain_text
 from fewshot_cert.reporting.tables import results_table
 from fewshot_cert.smoothing.certifiers import CERTIFIERS
-from fewshot_cert.smoothing.goal import Goal
 from fewshot_cert.smoothing.heads import prototype
+from fewshot_cert.smoothing.stopping import StoppingRule
 
 
 class Bench:
@@ -32,18 +32,20 @@ class Bench:
             channels=checkpoint.architecture["channels"],
         ).splits["test"]
 
-    def run(self, bounds: str, goal: Goal, episodes: int, ways: int = 5) -> list[Result]:
+    def run(
+        self, bounds: str, stopping: StoppingRule, episodes: int, ways: int = 5
+    ) -> list[Result]:
         certifiers = tuple(CERTIFIERS[bound] for bound in bounds.split())
-        protocol = Protocol(episodes, prototype, certifiers, goal, self.sigma, seed=0)
+        protocol = Protocol(episodes, prototype, certifiers, stopping, self.sigma, seed=0)
         series = Episodes(self.split, ways=ways, shots=5, queries=1, seed=0)
         found = results(certify_episodes(self.encoder, series, protocol), protocol.radii)
-        print(f"\n{ways}-way 5-shot, {found[0].queries} queries, {goal}")
-        print(plain_text(results_table(found, stopped_early=bool(goal.radii))), flush=True)
+        print(f"\n{ways}-way 5-shot, {found[0].queries} queries, {stopping}")
+        print(plain_text(results_table(found, stopped_early=bool(stopping.radii))), flush=True)
         return found
 
 
 def abstentions(bench: Bench) -> str:
-    quantile, *_ = bench.run("quantile probit lipschitz", Goal(n=1000), 100)
+    quantile, *_ = bench.run("quantile probit lipschitz", StoppingRule(n=1000), 100)
     return (
         f"the mean rule abstains on {quantile.abstention_rate.value:.1%} (target: at most 1.5%) "
         f"with {quantile.samples.value:,.0f} samples a query (at most 1,500)"
@@ -53,7 +55,9 @@ def abstentions(bench: Bench) -> str:
 def median_against_cohen(bench: Bench) -> str:
     leads = []
     for ways, episodes in ((5, 100), (20, 25)):
-        median, cohen = bench.run("median cohen", Goal(n=1100, max_samples=1100), episodes, ways)
+        median, cohen = bench.run(
+            "median cohen", StoppingRule(n=1100, max_samples=1100), episodes, ways
+        )
         pairs = zip(median.certified_accuracy, cohen.certified_accuracy, strict=True)
         leads.append(
             f"{ways}-way " + " ".join(f"{100 * (a.value - b.value):+.1f}" for a, b in pairs)
@@ -62,8 +66,8 @@ def median_against_cohen(bench: Bench) -> str:
 
 
 def early_stopping(bench: Bench) -> str:
-    (early,) = bench.run("median", Goal(radii=(bench.sigma,)), 50)
-    (fixed,) = bench.run("median", Goal(n=10_000, max_samples=10_000), 50)
+    (early,) = bench.run("median", StoppingRule(radii=(bench.sigma,)), 50)
+    (fixed,) = bench.run("median", StoppingRule(n=10_000, max_samples=10_000), 50)
     at_sigma = fixed.certified_accuracy[fixed.radii.index(bench.sigma)]
     return (
         f"radius=σ differs from n = 10,000 by "
@@ -73,8 +77,8 @@ def early_stopping(bench: Bench) -> str:
 
 
 def quantile_against_lipschitz(bench: Bench) -> str:
-    (quantile,) = bench.run("quantile", Goal(n=1000), 6)
-    (lipschitz,) = bench.run("lipschitz", Goal(n=100_000, max_samples=100_000), 6)
+    (quantile,) = bench.run("quantile", StoppingRule(n=1000), 6)
+    (lipschitz,) = bench.run("lipschitz", StoppingRule(n=100_000, max_samples=100_000), 6)
     ratio = quantile.mean_radius.value / lipschitz.mean_radius.value
     return (
         f"quantile at n = 1,000 has {ratio:.2f}× "

@@ -20,6 +20,7 @@ train_queries: 15 # for each class of an episode
 train_sigma: ${sigma}
 noise_probability: 0.3
 learning_rate: 0.001
+loss: null # null: the cross-entropy; or loss._target_=my_module.my_loss
 temperature: ${oc.select:dataset.temperature,1.0} # multiplies the logits
 
 # More ways to train for the certificate. experiment=robust sets them.

@@ -1,35 +1,48 @@
 """Few-shot image classification with a certified ℓ2 radius."""
 
+from collections.abc import Callable
 from importlib import import_module
 from typing import TYPE_CHECKING
 
 from fewshot_cert.errors import InputError as InputError
 
-# Each is loaded on first use, so that a command's `--help` needn't wait for PyTorch.
-_HOMES = {
-    "Certificate": "smoothing.certificate",
-    "RandomizedClassifier": "smoothing.randomized",
-    "SmoothedClassifier": "smoothing.classifier",
-    "load_encoder": "encoders.checkpoint",
-    "pretrained_encoder": "encoders.pretrained",
-    "read_image": "images.reader",
-}
 __version__ = "0.1.0"
+
+
+def lazy_exports(**homes: str) -> tuple[list[str], Callable[[str], object]]:
+    """A package's `__all__` and `__getattr__`, so that nobody waits for what they don't use."""
+
+    def load(name: str) -> object:
+        if name not in homes:
+            raise AttributeError(f"{__name__} has no attribute {name!r}")
+        return getattr(import_module(f"{__name__}.{homes[name]}"), name)
+
+    return list(homes), load
+
 
 if TYPE_CHECKING:
     from fewshot_cert.encoders.checkpoint import load_encoder as load_encoder
-    from fewshot_cert.encoders.pretrained import pretrained_encoder as pretrained_encoder
+    from fewshot_cert.encoders.huggingface import pretrained_encoder as pretrained_encoder
     from fewshot_cert.images.reader import read_image as read_image
     from fewshot_cert.smoothing.certificate import Certificate as Certificate
     from fewshot_cert.smoothing.classifier import SmoothedClassifier as SmoothedClassifier
     from fewshot_cert.smoothing.randomized import RandomizedClassifier as RandomizedClassifier
+    from fewshot_cert.workflows.calls import evaluate as evaluate
+    from fewshot_cert.workflows.calls import train as train
+    from fewshot_cert.workflows.reports import report as report
 else:
-    __all__ = ["InputError", *_HOMES]
-
-    def __getattr__(name: str) -> object:
-        if name not in _HOMES:
-            raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-        return getattr(import_module(f"{__name__}.{_HOMES[name]}"), name)
+    __all__, __getattr__ = lazy_exports(
+        Certificate="smoothing.certificate",
+        InputError="errors",
+        RandomizedClassifier="smoothing.randomized",
+        SmoothedClassifier="smoothing.classifier",
+        evaluate="workflows.calls",
+        load_encoder="encoders.checkpoint",
+        pretrained_encoder="encoders.huggingface",
+        read_image="images.reader",
+        report="workflows.reports",
+        train="workflows.calls",
+    )
 
     def __dir__() -> list[str]:
-        return [*globals(), *_HOMES]
+        return [*globals(), *__all__]

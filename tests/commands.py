@@ -7,7 +7,7 @@ import sys
 from pathlib import Path
 from unittest.mock import patch
 
-from fewshot_cert.cli import certify, report, train
+from fewshot_cert.cli import commands
 
 ROOT = Path(__file__).parents[1]
 SMALL_BUDGET = (
@@ -21,11 +21,8 @@ SHORT_TRAINING = ("train_queries=3", "validation.episodes=2", "trainer.max_steps
 
 
 def run(command, *arguments):
-    main = {"train": train.main, "certify": certify.main, "report": lambda _: report.main()}[
-        command
-    ]
     with patch.object(sys, "argv", [command, *map(str, arguments)]), patch.dict(os.environ):
-        main(ROOT / "conf")
+        getattr(commands, command)()
 
 
 def summary(folder):

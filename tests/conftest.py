@@ -21,7 +21,7 @@ def _private_cache(tmp_path_factory):
 @pytest.fixture(scope="session")
 def glyphs():
     from fewshot_cert.data.catalogue import open_dataset
-    from fewshot_cert.data.locations import default_data_root
+    from fewshot_cert.data.store import default_data_root
 
     return open_dataset("glyphs", data_root=default_data_root(), image_size=16, channels=1)
 
@@ -66,3 +66,13 @@ def streams(monkeypatch):
     drawn, noisy = [], Sampler.noisy
     monkeypatch.setattr(Sampler, "noisy", lambda *a, **k: drawn.append(a) or noisy(*a, **k))
     return drawn
+
+
+@pytest.fixture
+def readers_folder(tmp_path, monkeypatch):
+    """The working folder of someone who follows the docs: animals/, new/ and new.jpg."""
+    from tests.readers_folder import write_photos
+
+    monkeypatch.chdir(tmp_path)
+    write_photos()
+    return tmp_path

@@ -15,12 +15,12 @@ from torch import nn
 from torch.nn import functional
 
 from fewshot_cert.smoothing import heads
-from fewshot_cert.smoothing.adaptive import Question
 from fewshot_cert.smoothing.certifiers import CERTIFIERS
-from fewshot_cert.smoothing.goal import Goal
 from fewshot_cert.smoothing.margins import LinearHead
-from fewshot_cert.smoothing.rounds import answer
 from fewshot_cert.smoothing.sampler import Sampler
+from fewshot_cert.smoothing.sequential import Question
+from fewshot_cert.smoothing.stopping import StoppingRule
+from tests.toys import answer
 
 SIGMA = 0.25
 
@@ -135,13 +135,13 @@ def run_trials(case, *, trials, alpha, n=100, max_samples=400):
     for bound, certifier in CERTIFIERS.items():
         radius = truth(case, certifier.rule)[1]
         goals = {
-            "predict": Goal(alpha, max_samples=max_samples),
-            "n": Goal(alpha, n, max_samples=max_samples),
+            "predict": StoppingRule(alpha=alpha, max_samples=max_samples),
+            "n": StoppingRule(alpha=alpha, n=n, max_samples=max_samples),
             # The worst radius to ask for: it keeps looking until it is wrong or gives up.
-            "radius": Goal(alpha, radii=(radius,), max_samples=max_samples),
+            "radius": StoppingRule(alpha=alpha, radii=(radius,), max_samples=max_samples),
         }
-        for call, goal in goals.items():
-            questions.append(Question(head, certifier, goal, certifier.plan(goal)))
+        for call, stopping in goals.items():
+            questions.append(Question(head, certifier, stopping, certifier.spending(stopping)))
             tallies[bound, call] = Tally(radius)
     for seed in range(trials):
         certificates = answer(questions, sampler, case.query, seed=seed)

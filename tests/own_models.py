@@ -4,6 +4,9 @@ import os
 import signal
 
 from torch import nn
+from torch.nn import functional
+
+from fewshot_cert.smoothing.certifiers.median import Median
 
 
 class Small(nn.Module):
@@ -31,3 +34,19 @@ def with_a_lambda():
     encoder = Small()
     encoder.describe = lambda: "small"
     return encoder
+
+
+def scaled_means(embeddings, classes, scale=1):
+    shares = functional.normalize(functional.one_hot(classes).T.to(embeddings), p=1)
+    return scale * shares @ embeddings, embeddings.new_zeros(len(shares))
+
+
+def smoothed_labels(scores, targets):
+    return functional.cross_entropy(scores.logits.mean(dim=0), targets, label_smoothing=0.2)
+
+
+class Halved(Median):
+    bound = "halved"
+
+    def radius(self, draws, winner, spending):
+        return super().radius(draws, winner, spending) / 2

@@ -12,9 +12,9 @@ import pytest
 import torch
 
 from fewshot_cert import InputError, SmoothedClassifier
-from fewshot_cert.data.locations import cache_folder
-from fewshot_cert.evaluation.journal import Journal
+from fewshot_cert.data.store import cache_folder
 from fewshot_cert.locks import locked
+from fewshot_cert.protocol.cache import ResultCache
 from fewshot_cert.smoothing import support
 from fewshot_cert.smoothing.heads import ridge
 from tests.toys import centred, corners, enrolled
@@ -68,10 +68,10 @@ def test_a_lock_excludes_others_and_ends_with_its_process(tmp_path, monkeypatch,
 
 
 def test_a_kept_result_with_a_wrong_digit_is_not_used(tmp_path):
-    Journal(tmp_path).put("key", {"radius": 0.125})
-    assert Journal(tmp_path).get("key") == {"radius": 0.125}
+    ResultCache(tmp_path).put("key", {"radius": 0.125})
+    assert ResultCache(tmp_path).get("key") == {"radius": 0.125}
     (tmp_path / "key").write_text((tmp_path / "key").read_text().replace("0.125", "0.925"))
-    assert Journal(tmp_path).get("key") is None
+    assert ResultCache(tmp_path).get("key") is None
 
 
 def test_enrolling_while_another_thread_fits_the_head_loses_nothing(tmp_path, monkeypatch):

@@ -12,7 +12,7 @@ from torch.utils.data import TensorDataset
 from fewshot_cert import SmoothedClassifier
 from fewshot_cert.data.catalogue import open_own
 from fewshot_cert.data.learn2learn import TasksetEpisodes, datasets_source, import_learn2learn
-from fewshot_cert.encoders.conv4 import Conv4
+from fewshot_cert.encoders.networks import Conv4
 from fewshot_cert.training.maml import Maml
 from tests import copies
 from tests.commands import SHORT_TRAINING, SMALL_BUDGET, run, summary, table

@@ -6,8 +6,9 @@ from torch.nn import functional
 from torch.optim.swa_utils import update_bn
 
 from fewshot_cert import Certificate, SmoothedClassifier
-from fewshot_cert.encoders.conv4 import Conv4
-from fewshot_cert.evaluation.protocol import Record
+from fewshot_cert.encoders.networks import Conv4
+from fewshot_cert.protocol.protocol import Record
+from fewshot_cert.smoothing.scheduler import Case, schedule
 
 SIGMA = 0.1
 
@@ -59,3 +60,9 @@ def record(episode, prediction, radius, *, label="a", image=None, samples=100):
     return Record(
         episode, image or f"{episode}-{radius}.png", label, certificate, plain_prediction=label
     )
+
+
+def answer(questions, sampler, image, *, seed):
+    """One certificate for each question about one image, all from the same draws."""
+    ((_, found),) = schedule([Case(None, questions, sampler.noisy(image, seed=seed))], sampler)
+    return [q.certificate(f, sampler) for q, f in zip(questions, found, strict=True)]

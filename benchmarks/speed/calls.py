@@ -10,7 +10,7 @@ import torch
 from benchmarks.speed.subjects import SIGMA, WAYS, discerning, patterns
 from benchmarks.speed.timing import Options, once, seconds, show
 from fewshot_cert import SmoothedClassifier
-from fewshot_cert.encoders.batching import Piece
+from fewshot_cert.inference.batching import Piece
 from fewshot_cert.smoothing.certifiers import CERTIFIERS
 
 N, SMALL = 1000, 28

@@ -11,8 +11,8 @@ from benchmarks.speed.subjects import SIGMA, WAYS, discerning, patterns
 from benchmarks.speed.timing import Options, once, show
 from fewshot_cert import SmoothedClassifier
 from fewshot_cert.smoothing.certifiers import certifier_for
-from fewshot_cert.smoothing.goal import Goal
 from fewshot_cert.smoothing.margins import Draws, LinearHead
+from fewshot_cert.smoothing.stopping import StoppingRule
 
 SIDE, N, CLASSES, ROUNDS = 32, 1000, (2, 5, 100, 1000), 3
 BOUNDS = "quantile", "median"
@@ -43,12 +43,15 @@ def statistics_cost(encoder: nn.Module, centres: Tensor, image: Tensor, bound: s
     """Seconds from five-way draws, already projected on a new head, to a label and radius."""
     classifier = SmoothedClassifier.from_prototypes(encoder, centres[:WAYS], SIGMA)
     head, certifier = classifier.linear_head(), certifier_for(bound=bound)
-    embeddings, plan = classifier.sampler.noisy(image, seed=0)(0, N), certifier.plan(Goal(n=N))
+    embeddings, spending = (
+        classifier.sampler.noisy(image, seed=0)(0, N),
+        certifier.spending(StoppingRule(n=N)),
+    )
 
     def one() -> float:
         draws = Draws(LinearHead(head.weights, torch.from_numpy(head.biases), head.labels))
         draws.extend(embeddings)
-        return once(lambda: certifier.radius(draws, certifier.winner(draws, plan), plan))[0]
+        return once(lambda: certifier.radius(draws, certifier.winner(draws, spending), spending))[0]
 
     return statistics.median(one() for _ in range(500))
 

@@ -13,7 +13,7 @@ from benchmarks.speed import peers
 from benchmarks.speed.subjects import SIGMA, WAYS, as_in_textbooks, encoder_named, patterns
 from benchmarks.speed.timing import Options, in_a_new_process, seconds, show
 from fewshot_cert import SmoothedClassifier
-from fewshot_cert.encoders.precision import half_precision_of
+from fewshot_cert.inference.frozen import half_precision_of
 
 
 class Subject(NamedTuple):

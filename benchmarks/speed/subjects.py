@@ -5,10 +5,8 @@ from torch import Tensor, nn
 from torch.nn import functional
 from torch.optim.swa_utils import update_bn
 
-from fewshot_cert.encoders.conv4 import Conv4
 from fewshot_cert.encoders.huggingface import HuggingFace
-from fewshot_cert.encoders.resnet6 import ResNet6
-from fewshot_cert.encoders.resnet12 import ResNet12
+from fewshot_cert.encoders.networks import Conv4, ResNet6, ResNet12
 
 SIGMA, WAYS = 0.25, 5
 _BACKBONES = {

@@ -1,4 +1,7 @@
-"""Finite-sample confidence bounds at a fixed sample size. `level` is the chance of being wrong."""
+"""Confidence bounds, and optimistic guesses at what they could be after more draws.
+
+The guesses, whose names start with `hoped`, only decide when to give up.
+"""
 
 from functools import lru_cache
 
@@ -10,6 +13,7 @@ from fewshot_cert.bounds import Array
 
 _BAND_RANKS = 24
 _BAND_TOP = 0.97
+_TOO_LOW = 0.01  # the chance that a guess is too low
 
 
 def hoeffding_width(n: float, level: float, *, span: float) -> float:
@@ -43,3 +47,15 @@ def squared_distance_width(pairs: float, level: float, *, length: float) -> floa
     With ‖f‖ ≤ 1 and ‖c‖ ≤ `length`, they span at most 2 + 2·length + length²/2.
     """
     return hoeffding_width(pairs, level / 2, span=2 + 2 * length + length**2 / 2)
+
+
+def hoped_probability(successes: ArrayLike, n: int, *, final_n: int, level: float) -> Array:
+    """The Clopper–Pearson bound at `final_n` draws, if the first n were unlucky."""
+    probability = clopper_pearson_upper(successes, n, _TOO_LOW)
+    return clopper_pearson_lower(probability * final_n, final_n, level)
+
+
+def hoped_mean(values: Array, *, final_n: int, level: float) -> Array:
+    """The best that a lower bound on each row's mean could be at `final_n` draws, likewise."""
+    errors = ndtri(level) / np.sqrt(final_n) - ndtri(_TOO_LOW) / np.sqrt(values.shape[1])
+    return values.mean(axis=1) + errors * values.std(axis=1)

@@ -1,11 +1,13 @@
 """A sweep's top folder: what its jobs share, which of them failed, and its report."""
 
+import os
 import shutil
 import sys
 import traceback
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
-from itertools import product
+from contextlib import ExitStack, contextmanager, suppress
+from functools import cache
+from itertools import count, product
 from pathlib import Path
 from typing import Any, ClassVar
 
@@ -14,19 +16,20 @@ from hydra.experimental.callback import Callback
 from omegaconf import DictConfig, OmegaConf
 
 from fewshot_cert.atomic import write_text
-from fewshot_cert.cli.job import is_incidental
-from fewshot_cert.cli.messages import EXPECTED, errors_in_one_line, one_line
-from fewshot_cert.cli.run_folder import LOCK, contents
+from fewshot_cert.cli.process import errors_in_one_line
 from fewshot_cert.errors import InputError
 from fewshot_cert.locks import locked
 from fewshot_cert.reporting.formats import read_json, write_json
+from fewshot_cert.workflows.config import EXPECTED, is_incidental, one_line
+from fewshot_cert.workflows.reports import benchmark_runs, failures, report
+from fewshot_cert.workflows.run_folder import FAILED, LOCK, SHARED, contents
 
 # The draws of an image don't depend on these.
 _SHARING_DRAWS = (
     *("shots", "head", "support_draws", "episodes"),
     *("certifier", "alpha", "n", "radius", "tolerance", "max_samples"),
 )
-SHARED, FAILED = ".shared", "failed"
+_JOBS_WITHOUT_A_GPU = 2
 
 
 class SweepFolder:
@@ -83,10 +86,8 @@ class SweepFolder:
             SlurmJob(submitted.parents[1] / "%j", submitted.parent.name).wait()
 
     def close(self, lost: Exception | None = None) -> None:
-        from fewshot_cert.cli.report import benchmark_runs, failures, report_on  # it imports this
-
         if benchmark_runs(self.path):
-            report_on([self.path], self.path)
+            report(self.path)
         if failed := failures(self.path) or ([one_line(lost)] if lost else []):
             raise InputError(
                 f"{len(failed)} of the jobs failed; with output_dir={self.path} the same command "
@@ -123,3 +124,37 @@ class SweepCallback(Callback):
     def on_multirun_end(self, config: DictConfig, **kwargs: Any) -> None:
         SweepCallback._open = None
         SweepFolder(Path(config.hydra.sweep.dir)).close()
+
+
+def register_resolvers() -> None:
+    """For the launchers' configs."""
+    OmegaConf.register_new_resolver("local_jobs", _local_jobs, replace=True)
+    OmegaConf.register_new_resolver("gpus_for", _gpus_for, replace=True)
+
+
+@cache  # a worker keeps its GPU from job to job, since CUDA reads the choice only once
+def take_one_gpu(folder: Path) -> ExitStack:
+    """Hide from this process all GPUs but one that no other worker has, while any is free."""
+    gpus = _visible_gpus()
+    held = ExitStack()
+    for place in count() if gpus else ():
+        if held.enter_context(locked(folder / f"gpu{place}.lock", wait=False)):
+            os.environ["CUDA_VISIBLE_DEVICES"] = gpus[place % len(gpus)]
+            break
+    return held
+
+
+def _visible_gpus() -> list[str]:
+    if listed := os.environ.get("CUDA_VISIBLE_DEVICES"):
+        return listed.split(",")
+    import torch  # only a launcher needs it this early
+
+    return [str(index) for index in range(torch.cuda.device_count())]
+
+
+def _local_jobs() -> int:
+    return len(_visible_gpus()) or _JOBS_WITHOUT_A_GPU
+
+
+def _gpus_for(accelerator: str, devices: int) -> int | None:
+    return None if accelerator == "cpu" else devices

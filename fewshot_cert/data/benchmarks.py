@@ -6,8 +6,7 @@ from importlib.resources import files
 from fewshot_cert.data.download import Mirror, RemoteFile
 from fewshot_cert.data.layouts import Layout, cifar100, pickles
 from fewshot_cert.data.layouts.class_folders import alphabet_folders, class_folders
-from fewshot_cert.data.layouts.cub import listed_birds
-from fewshot_cert.data.layouts.split_tables import split_tables
+from fewshot_cert.data.layouts.tables import listed_birds, split_tables
 from fewshot_cert.data.source import SPLITS, declared_splits
 
 

@@ -8,7 +8,7 @@ from fewshot_cert.data.discovery import find_copy
 from fewshot_cert.data.download import download, what_to_fetch
 from fewshot_cert.data.glyphs import glyph_source
 from fewshot_cert.data.layouts.class_folders import class_folders
-from fewshot_cert.data.layouts.split_tables import split_tables
+from fewshot_cert.data.layouts.tables import split_tables
 from fewshot_cert.data.source import Source
 from fewshot_cert.data.splits import Dataset, assemble, hold_out_classes
 from fewshot_cert.data.store import open_store

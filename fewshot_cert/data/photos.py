@@ -4,18 +4,13 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 import numpy as np
-import torch
 from numpy.typing import NDArray
 from PIL import Image
 
-from fewshot_cert.data.splits import Split
-from fewshot_cert.data.store import Store
-from fewshot_cert.encoders.fingerprint import fingerprint
+from fewshot_cert.data.splits import Split, split_in_memory
 from fewshot_cert.errors import InputError
-from fewshot_cert.images.files import note_left_out
-from fewshot_cert.images.files import image_files, support_files
-from fewshot_cert.images.reader import read_image
-from fewshot_cert.images.reader import read_images
+from fewshot_cert.images.files import image_files, note_left_out, support_files
+from fewshot_cert.images.reader import read_image, read_images
 from fewshot_cert.progress import progress_bar
 
 _CROPPED_PHOTOS = 20
@@ -28,7 +23,7 @@ def unlabelled_split(path: Path, *, image_size: int, channels: int) -> Split:
     pictures = _readable(image_files(path), image_size, channels)
     if not pictures:
         raise InputError(f"no image in '{path}' can be read: save them as JPEG or PNG")
-    return _split("train", {"any": pictures})
+    return split_in_memory("train", {"any": pictures})
 
 
 def labelled_split(folder: Path, name: str, *, image_size: int, channels: int) -> Split:
@@ -37,7 +32,9 @@ def labelled_split(folder: Path, name: str, *, image_size: int, channels: int) -
     read = _readable([file for files in classes.values() for file in files], image_size, channels)
     if not read:
         raise InputError(f"no image in '{folder}' can be read: save them as JPEG or PNG")
-    return _split(name, {c: {f: read[f] for f in fs if f in read} for c, fs in classes.items()})
+    return split_in_memory(
+        name, {c: {f: read[f] for f in fs if f in read} for c, fs in classes.items()}
+    )
 
 
 def crops_as_classes(photos: Split, *, crops: int, image_size: int) -> Split:
@@ -56,7 +53,7 @@ def crops_as_classes(photos: Split, *, crops: int, image_size: int) -> Split:
             f"photo {row}, crop {number}": read_image(part, size=image_size, channels=channels)
             for number, part in enumerate(parts)
         }
-    return _split("val", classes)
+    return split_in_memory("val", classes)
 
 
 def _readable(files: Sequence[str], image_size: int, channels: int) -> Pictures:
@@ -69,12 +66,3 @@ def _readable(files: Sequence[str], image_size: int, channels: int) -> Pictures:
             bar.update()
     note_left_out([file for file in files if file not in pictures], "images that can't be read")
     return pictures
-
-
-def _split(name: str, classes: Mapping[str, Pictures]) -> Split:
-    pixels = np.stack([image for pictures in classes.values() for image in pictures.values()])
-    names = [file for pictures in classes.values() for file in pictures]
-    store = Store(pixels, names, {}, {}, fingerprint([torch.from_numpy(pixels)]))
-    ends = np.cumsum([len(pictures) for pictures in classes.values()])
-    rows = np.split(np.arange(len(pixels)), ends[:-1])
-    return Split(name, store, dict(zip(classes, rows, strict=True)))

@@ -12,8 +12,10 @@ from torch import Tensor
 
 from fewshot_cert.data.source import SPLITS
 from fewshot_cert.data.store import Store
+from fewshot_cert.encoders.fingerprint import fingerprint
 from fewshot_cert.errors import InputError
 from fewshot_cert.images.files import same_image_remark
+from fewshot_cert.images.reader import Pixels
 
 ImageIds = NDArray[np.int64]  # a row of the store, plus its length for each quarter turn
 
@@ -135,3 +137,13 @@ def hold_out_classes(splits: Mapping[str, str], *, ways: int) -> dict[str, str]:
     size = max(ways, int(_HELD_OUT_SHARE * len(pool)))
     held = {c: split for i, split in enumerate(empty) for c in pool[i * size : (i + 1) * size]}
     return {**splits, **held}
+
+
+def split_in_memory(name: str, classes: Mapping[str, Mapping[str, Pixels]]) -> Split:
+    """From each class's images, by their names."""
+    pixels = np.stack([image for pictures in classes.values() for image in pictures.values()])
+    names = [file for pictures in classes.values() for file in pictures]
+    store = Store(pixels, names, {}, {}, fingerprint([torch.from_numpy(pixels)]))
+    ends = np.cumsum([len(pictures) for pictures in classes.values()])
+    rows = np.split(np.arange(len(pixels)), ends[:-1])
+    return Split(name, store, dict(zip(classes, rows, strict=True)))

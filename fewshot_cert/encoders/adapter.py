@@ -30,11 +30,12 @@ class Adapter(nn.Module):
 
 def adapted(weights: Mapping[str, Tensor], factors: Mapping[str, Tensor]) -> dict[str, Tensor]:
     """All the weights, with the changes of an adapter whose state dict is `factors`."""
-    changed, unused = dict(weights), dict(factors)
+    changed = dict(weights)
+    unused = {_key(name.replace("/", ".")): factor for name, factor in factors.items()}
     try:
         for name, weight in weights.items():
-            if (key := f"up.{_key(name)}") in unused:
-                up, down = unused.pop(key), unused.pop(f"down.{_key(name)}")
+            if (key := _key(f"up.{name}")) in unused:
+                up, down = unused.pop(key), unused.pop(_key(f"down.{name}"))
                 # In float64, so that every processor arrives at the same bits.
                 changed[name] = _plus_product(weight.double(), up.double(), down.double()).float()
     except (KeyError, RuntimeError, IndexError) as error:

@@ -6,18 +6,14 @@ from typing import Any
 import torch
 from torch import nn
 
-from fewshot_cert.encoders.backbone import Backbone
-from fewshot_cert.encoders.conv4 import Conv4
 from fewshot_cert.encoders.fingerprint import fingerprint, layers_fingerprint
 from fewshot_cert.encoders.huggingface import HuggingFace
+from fewshot_cert.encoders.modules import eager, has_hooks
+from fewshot_cert.encoders.networks import Backbone, Conv4, ResNet6, ResNet12
 from fewshot_cert.encoders.resized import Resized, taking
-from fewshot_cert.encoders.resnet6 import ResNet6
-from fewshot_cert.encoders.resnet12 import ResNet12
-from fewshot_cert.encoders.tracing import has_hooks
-from fewshot_cert.encoders.validation import first_problem
 from fewshot_cert.encoders.weights import fill, stable_weights
-from fewshot_cert.encoders.wrappers import eager
 from fewshot_cert.errors import InputError
+from fewshot_cert.validation import first_problem
 
 ARCHITECTURES: dict[str, type[Backbone]] = {
     kind.name: kind for kind in (Conv4, ResNet6, ResNet12, HuggingFace)

@@ -7,35 +7,41 @@ names a `backbone` leaves out that network's weights, and has their changes unde
 import os
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any, Literal, TypeVar
+from typing import Annotated, Any, Literal, TypeVar
 
 import torch
-from pydantic import JsonValue, ValidationError
+from pydantic import Field, JsonValue, ValidationError
 from torch import Tensor, nn
 
+from fewshot_cert.defaults import configured
 from fewshot_cert.encoders.adapter import adapted
 from fewshot_cert.encoders.architectures import OWN, describe, rebuilt
-from fewshot_cert.encoders.defaults import ATTRIBUTE, Defaults
-from fewshot_cert.encoders.frozen import copy_if_faithful, in_eval_mode
 from fewshot_cert.encoders.huggingface import HuggingFace
-from fewshot_cert.encoders.pinned import pinned_weights
-from fewshot_cert.encoders.shipped import shipped_or_own
+from fewshot_cert.encoders.modules import (
+    DEFAULTS_ATTRIBUTE,
+    copy_if_faithful,
+    eager,
+    first_weight,
+    in_eval_mode,
+    require_module,
+)
+from fewshot_cert.encoders.shipped import pinned_weights, shipped_or_own
 from fewshot_cert.encoders.tensor_files import (
     HEADER_KEY,
     TensorFile,
     read_tensor_file,
     write_tensor_file,
 )
-from fewshot_cert.encoders.validation import Strict, first_problem
-from fewshot_cert.encoders.weights import fill, first_weight, portable_weights
-from fewshot_cert.encoders.wrappers import eager, require_module
+from fewshot_cert.encoders.weights import fill, portable_weights
 from fewshot_cert.errors import InputError
+from fewshot_cert.validation import Natural, Partial, Positive, Strict, first_problem
 
 FORMAT = 2  # format 1 is the same, without the keys that have defaults here and in `SavedState`
 ADAPTER, _ENCODER, _CLASSIFIER, _NETWORK = "adapter.", "encoder.", "classifier.", "network."
 File = str | os.PathLike[str]
 
 _Model = TypeVar("_Model", bound=Strict)
+SupportDraws = Annotated[Natural, Field(le=1024)]
 
 
 class _Header(Strict):
@@ -131,7 +137,7 @@ def read_checkpoint(
     classifier = (
         TensorFile(file.under(_CLASSIFIER), header.classifier) if header.classifier else None
     )
-    setattr(encoder, ATTRIBUTE, defaults)
+    setattr(encoder, DEFAULTS_ATTRIBUTE, defaults)
     return Checkpoint(in_eval_mode(encoder), header.architecture, header.settings, classifier)
 
 
@@ -148,6 +154,13 @@ def load_encoder(
             with the file's weights.
         backbone: for "photos", a folder that holds DINOv2-small's `model.safetensors`. Without
             it, that file is downloaded once.
+
+    Returns:
+        A module from images (N, C, H, W) in [0, 1] to vectors (N, D).
+
+    Example:
+        >>> load_encoder("cifar_fs")(torch.rand(2, 3, 32, 32)).shape
+        torch.Size([2, 128])
     """
     return read_checkpoint(path, encoder, backbone=backbone).encoder
 
@@ -215,3 +228,15 @@ def _filled(
         encoder.to(getattr(torch, str(precision)))
     fill(encoder, weights, source=path)
     return encoder
+
+
+class Defaults(Partial):
+    """The settings that suit an encoder. They travel from its file, with the module."""
+
+    sigma: Positive = configured("train")["sigma"]
+    head: str = configured("train")["head"]
+    support_draws: SupportDraws = configured("train")["support_draws"]
+
+
+def defaults_of(encoder: nn.Module) -> Defaults:
+    return getattr(encoder, DEFAULTS_ATTRIBUTE, None) or Defaults()

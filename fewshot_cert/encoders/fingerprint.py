@@ -7,10 +7,8 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from fewshot_cert.encoders import defaults
-from fewshot_cert.encoders.wrappers import eager_name, is_compiled
+from fewshot_cert.encoders.modules import eager_name, is_compiled, own_attributes
 
-_COMMON = {*vars(nn.Module()), defaults.ATTRIBUTE}
 _PLAIN = Tensor | np.ndarray | np.generic | int | float | str | None
 _LIBRARIES = ("torch", "transformers", "lightning", "pytorch_lightning")
 
@@ -40,15 +38,6 @@ def layers_fingerprint(encoder: nn.Module) -> str:
         if not is_compiled(layer)
     ]
     return fingerprint([weights_fingerprint(encoder), *_leaves(layers)])
-
-
-def own_attributes(layer: nn.Module) -> list[tuple[str, object]]:
-    """By name, without those that every module has or that a compiler adds."""
-    return sorted(
-        (name, value)
-        for name, value in vars(layer).items()
-        if name not in _COMMON and not (name.startswith("_") and "compile" in name)
-    )
 
 
 def is_opaque(encoder: nn.Module) -> bool:

@@ -1,18 +1,23 @@
-"""A `transformers` network as an encoder, built from a description alone."""
+"""A pretrained `transformers` network as an encoder: built from a description, or fetched."""
 
+import math
 import os
 from types import ModuleType
 from typing import Annotated, Any, Literal
 
 import torch
-from pydantic import BaseModel, Field
+from pydantic import BaseModel, Field, ValidationError
+from safetensors import SafetensorError
 from torch import Tensor, nn
 from torch.nn import functional
 
-from fewshot_cert.encoders.backbone import Backbone
 from fewshot_cert.encoders.denoiser import Denoiser
+from fewshot_cert.encoders.networks import Backbone
 from fewshot_cert.encoders.resized import Resize
+from fewshot_cert.encoders.shipped import PINNED, without_telemetry
+from fewshot_cert.encoders.weights import fill
 from fewshot_cert.errors import InputError
+from fewshot_cert.validation import first_problem
 
 _MOST_PATCHES_A_SIDE = 128
 
@@ -129,6 +134,65 @@ def import_transformers() -> ModuleType:
     return transformers
 
 
-def without_telemetry() -> None:
-    """Hugging Face's libraries read this when they are first imported."""
-    os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
+def pretrained_encoder(
+    model: str | os.PathLike[str],
+    *,
+    image_size: int,
+    channels: int = 3,
+    resolution: int | None = None,
+) -> HuggingFace:
+    """A model from the Hugging Face hub or a folder, as an encoder of images in [0, 1].
+
+    Args:
+        model: the name or folder of a DINOv2, ViT or ResNet with safetensors weights.
+        image_size: the side at which noise is added.
+        channels: 3 for colour or 1 for grey.
+        resolution: the side that the noisy image is resized to for the network. By default it is
+            `image_size`, rounded up to whole patches.
+
+    Returns:
+        A module in eval mode, which does its own normalising.
+
+    Example:
+        >>> pretrained_encoder("my_vit", image_size=32).input_shape
+        (3, 32, 32)
+    """
+    transformers, model = import_transformers(), os.fspath(model)
+    pin = {"revision": PINNED[model].revision} if model in PINNED else {}
+    try:
+        found, _ = transformers.PreTrainedConfig.get_config_dict(model, **pin)
+        if found:  # before the weights are fetched
+            NetworkConfig.model_validate(found)
+        preprocessing, _ = transformers.ImageProcessingMixin.get_image_processor_dict(model, **pin)
+        network = transformers.AutoModel.from_pretrained(
+            model, dtype=torch.float32, use_safetensors=True, trust_remote_code=False, **pin
+        )
+    except ValidationError as error:
+        raise InputError(
+            f"'{model}' is not a supported backbone ({first_problem(error)}): wrap it in a class "
+            "of your own"
+        ) from error
+    except (OSError, ValueError, RuntimeError, SafetensorError) as error:
+        raise InputError(
+            f"can't load the model '{model}': check its name and the network, or give a folder "
+            f"that holds it ({first_problem(error)})"
+        ) from error
+    config = network.config.to_dict()
+    patch = config.get("patch_size", 1)
+    with torch.device("meta"):
+        encoder = HuggingFace(
+            channels=channels,
+            image_size=image_size,
+            resolution=patch * math.ceil(image_size / patch) if resolution is None else resolution,
+            config=config,
+        )
+    weights = network.state_dict(prefix="network.")
+    normalises = preprocessing.get("do_normalize", True)
+    for name, neutral in (("mean", 0.0), ("std", 1.0)):
+        if normalises and f"image_{name}" not in preprocessing:
+            raise InputError(f"the preprocessor_config.json of '{model}' has no `image_{name}`")
+        values = torch.tensor(preprocessing[f"image_{name}"] if normalises else neutral).float()
+        weights[name] = values.reshape(-1, 1, 1).expand_as(encoder.mean)
+    wanted = encoder.state_dict()  # has no pooler
+    fill(encoder, {k: v.clone() for k, v in weights.items() if k in wanted}, source=model)
+    return encoder.eval()

@@ -4,7 +4,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from fewshot_cert.images.shapes import checked_shape
+from fewshot_cert.images.reader import checked_shape
 
 
 def resized(images: Tensor, size: tuple[int, ...]) -> Tensor:

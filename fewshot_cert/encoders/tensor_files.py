@@ -16,8 +16,8 @@ from torch import Tensor
 from fewshot_cert.atomic import replacing
 from fewshot_cert.encoders.fingerprint import fingerprint
 from fewshot_cert.encoders.torch_archive import read_archive
-from fewshot_cert.encoders.validation import first_problem
 from fewshot_cert.errors import InputError
+from fewshot_cert.validation import first_problem
 
 HEADER_KEY = "fewshot_cert"
 _CHECKSUM_KEY = "checksum"

@@ -2,12 +2,11 @@
 
 import re
 from collections.abc import Collection, Mapping
-from itertools import chain
 
 import torch
 from torch import Tensor, nn
 
-from fewshot_cert.encoders.wrappers import eager, eager_name
+from fewshot_cert.encoders.modules import eager, eager_name, first_weight
 from fewshot_cert.errors import InputError
 
 # From the names in the hub's files and early 5.x releases of `transformers`, to later ones.
@@ -34,17 +33,11 @@ def stable_name(name: str) -> str:
 
 def stable_weights(weights: Mapping[str, Tensor]) -> dict[str, Tensor]:
     """Under their stable names, with the matrices that earlier releases join taken apart."""
-    stable = {}
+    stable: dict[str, Tensor] = {}
     for name, weight in weights.items():
         names = _stable_names(name)
         stable.update(zip(names, weight.chunk(2) if names[1:] else [weight], strict=False))
     return stable
-
-
-def first_weight(module: nn.Module) -> Tensor:
-    """A tensor with the device and precision that the module's input must have."""
-    tensors = chain(module.parameters(), module.buffers())
-    return next((t for t in tensors if t.is_floating_point()), torch.empty(0).float())
 
 
 def portable_weights(module: nn.Module) -> dict[str, Tensor]:

@@ -1,1 +1,1 @@
-"""The episode protocol and its metrics."""
+"""Analyses of a classifier: attacks, the audit and the randomized classifier's risk."""

@@ -11,13 +11,13 @@ from torch import nn
 from fewshot_cert.data.episodes import Episodes
 from fewshot_cert.encoders.fingerprint import fingerprint
 from fewshot_cert.evaluation.audit import AuditOptions, audit_rows, summarise_audit
-from fewshot_cert.evaluation.certification import Sharing
-from fewshot_cert.evaluation.enrolment import Enrolled, enrol
-from fewshot_cert.evaluation.protocol import Protocol, Record
 from fewshot_cert.evaluation.randomized_risk import RiskOptions, risk_rows, summarise_risk
 from fewshot_cert.evaluation.robust_accuracy import AttackOptions, attack_rows, summarise_attacks
 from fewshot_cert.evaluation.tasks import Json, Task
 from fewshot_cert.progress import progress_bar
+from fewshot_cert.protocol.certification import Sharing
+from fewshot_cert.protocol.enrolment import Enrolled, enrol
+from fewshot_cert.protocol.protocol import Protocol, Record
 from fewshot_cert.smoothing.classifier import SmoothedClassifier
 
 
@@ -56,9 +56,9 @@ def analyse_episodes(
 ) -> Json:
     """The summary, on every rank. It is the certificates in `records` that are put to the test.
 
-    `key` is a digest of all that the result depends on, under which its pieces are journalled.
+    `key` is a digest of all that the result depends on, under which its pieces are cached.
     """
-    ranks, journal, turns = sharing.ranks, sharing.journal, count()
+    ranks, cache, turns = sharing.ranks, sharing.cache, count()
     bounds = [certifier.bound for certifier in protocol.certifiers]
     bounds = bounds if analysis.for_each_bound else bounds[:1]
     pieces: dict[tuple[int, str], list[Record]] = defaultdict(list)
@@ -79,10 +79,10 @@ def analyse_episodes(
                 if not ranks.takes(next(turns)):
                     continue
                 entry = fingerprint([key, digest, analysis.name, place])
-                if found := journal.get(entry):
+                if found := cache.get(entry):
                     bar.update(len(found))
                 else:
-                    journal.put(entry, found := list(worked_out(enrolled, pieces[place])))
+                    cache.put(entry, found := list(worked_out(enrolled, pieces[place])))
                 rows += found
     return analysis.summary(row for share in ranks.gather(rows) for row in share)
 

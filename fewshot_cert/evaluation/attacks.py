@@ -1,40 +1,61 @@
-"""Attacks on one image. None of them judges its own result."""
+"""Attacks on one image. None of them judges its own result.
 
-from dataclasses import dataclass
+The loss for each rule is a smooth stand-in for how far each rival is ahead, which is positive once
+it wins. It maps margins (images, draws, rivals) to losses (images, rivals).
+"""
+
+from collections.abc import Callable
 from functools import partial
+from typing import Annotated
 
 import numpy as np
 import torch
+from pydantic import AfterValidator, BeforeValidator, Field
 from torch import Tensor
+from torch.nn import functional
 
+from fewshot_cert.defaults import configured
 from fewshot_cert.errors import InputError
-from fewshot_cert.evaluation.attack_losses import RANKING_LOSSES, RULE_LOSSES, draw_loss
 from fewshot_cert.evaluation.pgd import diameter, gradient, l2_pgd, moved
 from fewshot_cert.smoothing.classifier import SmoothedClassifier
 from fewshot_cert.smoothing.images import checked_images, unit_pixels
 from fewshot_cert.smoothing.margins import Label
 from fewshot_cert.smoothing.noise import derived_seed, seed_or_entropy
 from fewshot_cert.smoothing.randomized import RandomizedClassifier
-from fewshot_cert.smoothing.requirements import require_counts, require_radius
+from fewshot_cert.validation import (
+    Count,
+    Natural,
+    NotNegative,
+    Options,
+    Positive,
+    Whole,
+    checked,
+    listed,
+)
 
+AttackRadii = Annotated[
+    list[Positive],
+    BeforeValidator(listed),
+    Field(min_length=1),
+    AfterValidator(lambda r: sorted({*r})),
+]
+_EFFORT = configured("analysis/attacks")["effort"]
 _PAPER_STEPS = 20
 _CHOOSING_FACTOR = 4  # pairs of draws that choose among the runs, for each draw of a step
+RuleLoss = Callable[[Tensor], Tensor]
+
+# Votes are softened over this share of the margins' spread, so that no model's scale matters.
+_SOFTNESS = 0.5
 
 
-@dataclass(frozen=True)
-class Effort:
-    """What an attack may spend."""
+class AttackBudget(Options):
+    """What an attack may spend. `conf/analysis/attacks.yaml` explains each setting."""
 
-    draws: int = 16  # of noise, that each step averages its gradient over
-    steps: int = 4  # of each run of strong PGD
-    final_steps: int = 20  # that the best run goes on for
-    restarts: int = 1  # its runs from a random start, beside one run against each rival
-    rivals: int | None = None  # if set, only this many of the closest rivals get a run each
-
-    def __post_init__(self) -> None:
-        require_counts(2, draws=self.draws)
-        require_counts(1, steps=self.steps, rivals=1 if self.rivals is None else self.rivals)
-        require_counts(0, final_steps=self.final_steps, restarts=self.restarts)
+    draws: Annotated[Whole, Field(ge=2)] = _EFFORT["draws"]
+    steps: Count = _EFFORT["steps"]
+    final_steps: Natural = _EFFORT["final_steps"]
+    restarts: Natural = _EFFORT["restarts"]
+    rivals: Count | None = _EFFORT["rivals"]
 
 
 class Attacker:
@@ -42,6 +63,15 @@ class Attacker:
 
     Each attack takes an ℓ2 radius and gives a float image in [0, 1] at most that far away. The
     noise that it averages over is its own, even if a judge is given the same seed.
+
+    Args:
+        effort: how many draws and steps the attacks may spend.
+        seed: makes the attacks repeatable.
+
+    Example:
+        >>> attacked = Attacker(classifier, images[0], "otter").strong_pgd(0.5)
+        >>> float((attacked - images[0] / 255).norm()) < 0.501
+        True
     """
 
     def __init__(
@@ -50,10 +80,10 @@ class Attacker:
         image: Tensor | np.ndarray,
         label: Label,
         *,
-        effort: Effort | None = None,
+        effort: AttackBudget | None = None,
         seed: int | None = None,
     ) -> None:
-        self._sampler, self._effort = classifier.sampler, effort or Effort()
+        self._sampler, self._effort = classifier.sampler, effort or AttackBudget()
         encoder = self._sampler.encoder
         if getattr(image, "ndim", None) != 3:
             raise InputError("an attack takes one image of shape (C, H, W): pass images[i]")
@@ -114,8 +144,7 @@ class Attacker:
         return l2_pgd(partial(self._loss, rival=rival), image, radius, late, start=best)[0]
 
     def _checked(self, radius: float) -> float:
-        require_radius(radius)
-        return min(radius, diameter(self._image))
+        return min(checked("radius", radius, NotNegative), diameter(self._image))
 
     def _best(self, runs: list[Tensor]) -> tuple[Tensor, int]:
         """The image and rival with the highest loss, all on the same noise."""
@@ -144,3 +173,36 @@ class Attacker:
         return self._image.new_empty(draws, *self._image.shape[1:]).normal_(
             generator=self._generator
         )
+
+
+def mean_loss(margins: Tensor) -> Tensor:
+    return -margins.mean(dim=1)
+
+
+def median_loss(margins: Tensor) -> Tensor:
+    """The log odds that the rival beats the class on a draw."""
+    soft = margins / _softness(margins)
+    lost, won = (functional.logsigmoid(sign * soft).logsumexp(dim=1) for sign in (-1, 1))
+    return lost - won
+
+
+def vote_loss(margins: Tensor) -> Tensor:
+    """The log of the rival's share of the votes over the class's."""
+    scores = functional.pad(-margins / _softness(margins).mean(dim=2, keepdim=True), (1, 0))
+    shares = scores.log_softmax(dim=2).logsumexp(dim=1)
+    return shares[:, 1:] - shares[:, :1]
+
+
+def draw_loss(margins: Tensor) -> Tensor:
+    """For the randomized classifier, which errs whichever rival wins: one loss for them all."""
+    return median_loss(margins.amin(dim=2, keepdim=True))
+
+
+RULE_LOSSES: dict[str, RuleLoss] = {"mean": mean_loss, "median": median_loss, "vote": vote_loss}
+# Shares of a vote among many are too noisy to rank close rivals by.
+RANKING_LOSSES = RULE_LOSSES | {"vote": median_loss}
+
+
+def _softness(margins: Tensor) -> Tensor:
+    spread = torch.std(margins.detach(), dim=1, keepdim=True, correction=0)
+    return (_SOFTNESS * spread).clamp(min=1e-9)

@@ -1,18 +1,23 @@
 """The audit: attack each certificate just inside its radius, then find where the label changes."""
 
+import base64
 from collections.abc import Iterable, Iterator
-from dataclasses import asdict, dataclass, field
+from dataclasses import dataclass
 from functools import partial
+from typing import Annotated
 
 import numpy as np
+import torch
+from numpy.typing import NDArray
+from pydantic import Field
 from scipy.stats import binom
+from torch import Tensor
 
+from fewshot_cert.defaults import configured
 from fewshot_cert.encoders.fingerprint import fingerprint
-from fewshot_cert.errors import InputError
-from fewshot_cert.evaluation.attacks import Attacker, Effort
-from fewshot_cert.evaluation.judge import ABSTAINED, Judge, certified
-from fewshot_cert.evaluation.nearest_change import Change, ChangeSearch
-from fewshot_cert.evaluation.pictures import packed
+from fewshot_cert.evaluation.attacks import AttackBudget, Attacker
+from fewshot_cert.evaluation.pgd import diameter
+from fewshot_cert.evaluation.predictor import ABSTAINED, CHANGED, MonteCarloPredictor, certified
 from fewshot_cert.evaluation.tasks import (
     Json,
     Query,
@@ -22,34 +27,83 @@ from fewshot_cert.evaluation.tasks import (
     shared,
     smoothed_classifier,
 )
-from fewshot_cert.smoothing.arguments import is_number
 from fewshot_cert.smoothing.classifier import SmoothedClassifier
-from fewshot_cert.smoothing.goal import DEFAULT_ALPHA, DEFAULT_N
 from fewshot_cert.smoothing.margins import Label
 from fewshot_cert.smoothing.noise import NoiseStream, derived_seed
-from fewshot_cert.smoothing.requirements import require_counts
+from fewshot_cert.smoothing.stopping import DEFAULT_ALPHA, DEFAULT_N
+from fewshot_cert.validation import Count, Natural, Number, Options
 
+_DEFAULTS = configured("analysis/audit")
+_DOUBLINGS = 8
 _FALSE_ALARM = 1e-3  # the chance that sound certificates fail the audit, all bounds together
 _JUST_INSIDE = 0.999
 _JUDGE_SHARE = 0.5  # of α, for all the rulings on one query
 
 
 @dataclass(frozen=True)
-class AuditOptions:
-    effort: Effort = field(default_factory=Effort)
-    judge_samples: int = 2000  # where the judge of an attacked image abstains
-    searched_episodes: int | None = None  # if set, only episodes numbered below it search outward
-    bisections: int = 5  # of the search, once it has changed the label
-    examples: int = 4  # to keep pictures of, for each bound
-    inflation: float = 1.0  # multiplies every radius: above 1, it tests the audit itself
+class Change:
+    image: Tensor
+    label: Label | None
+    distance: float
 
-    def __post_init__(self) -> None:
-        require_counts(1, judge_samples=self.judge_samples)
-        require_counts(0, bisections=self.bisections, examples=self.examples)
-        if self.searched_episodes is not None:
-            require_counts(0, searched_episodes=self.searched_episodes)
-        if not (is_number(self.inflation) and self.inflation >= 1):
-            raise InputError(f"`inflation` must be a number from 1, got {self.inflation!r}")
+
+class ChangeSearch:
+    """Keeps the nearest change of label that the judge has confirmed."""
+
+    def __init__(self, image: Tensor, attacker: Attacker, judge: MonteCarloPredictor) -> None:
+        self._image, self._attacker, self._judge = image, attacker, judge
+        self.nearest: Change | None = None
+
+    @staticmethod
+    def most_rulings(bisections: int) -> int:
+        """Of one call to `outward`."""
+        return _DOUBLINGS + bisections
+
+    def attack(self, radius: float) -> str:
+        """The judge's ruling on strong PGD at this radius."""
+        return self._try(self._attacker.strong_pgd(radius).to(self._image.device))
+
+    def outward(self, failed: float, first: float, bisections: int) -> None:
+        """Double the radius from `first` until the label changes, then close in on `failed`."""
+        radius = first
+        for _ in range(_DOUBLINGS):
+            if self.nearest or failed >= diameter(self._image):
+                break
+            if self.attack(radius) != CHANGED:
+                failed, radius = radius, 2 * radius
+        for step in range(bisections):
+            if not (self.nearest and self.nearest.distance):
+                return
+            failed = failed if failed < self.nearest.distance else 0.0
+            middle = (failed + self.nearest.distance) / 2
+            # The best direction hardly turns once the bracket is narrow, so it is only shortened.
+            if step < 2:
+                outcome = self.attack(middle)
+            else:
+                shorter = torch.lerp(
+                    self._image, self.nearest.image, middle / self.nearest.distance
+                )
+                outcome = self._try(shorter.clamp(0, 1))
+            if outcome != CHANGED:
+                failed = middle
+
+    def _try(self, image: Tensor) -> str:
+        outcome, label = self._judge.rule(image)
+        distance = torch.dist(image.cpu().double(), self._image.cpu().double()).item()
+        if outcome == CHANGED and (self.nearest is None or distance < self.nearest.distance):
+            self.nearest = Change(image, label, distance)
+        return outcome
+
+
+class AuditOptions(Options):
+    """`conf/analysis/audit.yaml` explains each setting."""
+
+    effort: AttackBudget = AttackBudget(**_DEFAULTS["effort"])
+    judge_samples: Count = _DEFAULTS["judge_samples"]
+    searched_episodes: Natural | None = _DEFAULTS["searched_episodes"]
+    bisections: Natural = _DEFAULTS["bisections"]
+    examples: Natural = _DEFAULTS["examples"]
+    inflation: Annotated[Number, Field(ge=1)] = _DEFAULTS["inflation"]
 
 
 def audit(
@@ -61,9 +115,18 @@ def audit(
     seed: int | None = None,
     progress: bool = True,
 ) -> Json:
-    """Try to break each query's certificate. Gives what `summarise_audit` does.
+    """Try to break each query's certificate, by attacking just inside its radius.
 
-    `alpha` and `n` are for the tasks that bring no certificates.
+    Args:
+        tasks: classifiers with their queries.
+        alpha, n: for the tasks that bring no certificates.
+
+    Returns:
+        What `audit.json` holds: whether it `passed`, `results` for each bound, and `rows`.
+
+    Example:
+        >>> audit([Task(classifier, images[:1], ["otter"])], AuditOptions(bisections=0))["passed"]
+        True
     """
     options = options or AuditOptions()
     step = partial(audit_rows, options=options, alpha=alpha, n=n, seed=seed)
@@ -112,7 +175,7 @@ def summarise_audit(rows: Iterable[Json], options: AuditOptions) -> Json:
     groups = grouped(rows, "rule", "bound")
     results = [_result(group, _FALSE_ALARM / len(groups)) for group in groups]
     return {
-        "options": asdict(options),
+        "options": options.model_dump(),
         "passed": all(result["passed"] for result in results),
         "results": results,
         "examples": [row for group in groups for row in _examples(group)[: options.examples]],
@@ -136,14 +199,20 @@ def _search(
     return ChangeSearch(
         query.image,
         Attacker(classifier, query.image, label, effort=options.effort, seed=query.seed),
-        Judge(classifier, label, alpha=level, samples=options.judge_samples, seed=query.seed),
+        MonteCarloPredictor(
+            classifier, label, alpha=level, samples=options.judge_samples, seed=query.seed
+        ),
     )
 
 
 def _pictures(query: Query, change: Change, sigma: float) -> Json:
     noise = NoiseStream(derived_seed(query.seed, "picture"), query.image.shape, query.image.device)
     noisy = noise.add_to(query.image, sigma, 0, 1)[0]
-    return {"clean": packed(query.image), "noisy": packed(noisy), "attacked": packed(change.image)}
+    return {
+        "clean": packed_picture(query.image),
+        "noisy": packed_picture(noisy),
+        "attacked": packed_picture(change.image),
+    }
 
 
 def _examples(rows: list[Json]) -> list[Json]:
@@ -177,3 +246,13 @@ def _result(rows: list[Json], false_alarm: float) -> Json:
         "radius_pairs": pairs,  # (certified, attack's), where the search changed the label
         "ratio_quartiles": np.quantile(ratios, [0.25, 0.5, 0.75]).tolist() if ratios else None,
     }
+
+
+def packed_picture(image: Tensor) -> Json:
+    pixels = (255 * image.clamp(0, 1)).round().byte().cpu().numpy()
+    return {"shape": list(pixels.shape), "pixels": base64.b64encode(pixels.tobytes()).decode()}
+
+
+def unpacked_picture(picture: Json) -> NDArray[np.uint8]:
+    """Of shape (C, H, W)."""
+    return np.frombuffer(base64.b64decode(picture["pixels"]), np.uint8).reshape(picture["shape"])

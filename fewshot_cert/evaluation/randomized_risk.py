@@ -1,37 +1,35 @@
 """The randomized classifier's risk, its risk under attack, and the bounds on that."""
 
-from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import asdict, dataclass, field
+from collections.abc import Iterable, Iterator
 from functools import partial
 
 import torch
 
-from fewshot_cert.bounds.generalisation import greedy_cover
-from fewshot_cert.evaluation.attacks import Attacker, Effort
+from fewshot_cert.bounds.randomized import greedy_cover
+from fewshot_cert.defaults import configured
+from fewshot_cert.evaluation.attacks import AttackBudget, Attacker, AttackRadii
 from fewshot_cert.evaluation.risk_bounds import generalisation, measured_risk, risk_curves
 from fewshot_cert.evaluation.tasks import Json, Task, all_rows, grouped, shared
 from fewshot_cert.smoothing.classifier import SmoothedClassifier
-from fewshot_cert.smoothing.goal import DEFAULT_ALPHA, DEFAULT_N, Goal
 from fewshot_cert.smoothing.images import unit_pixels
 from fewshot_cert.smoothing.noise import derived_seed
 from fewshot_cert.smoothing.randomized import RandomizedClassifier
-from fewshot_cert.smoothing.requirements import checked_radii, require_counts
+from fewshot_cert.smoothing.stopping import DEFAULT_ALPHA, DEFAULT_N, StoppingRule
+from fewshot_cert.validation import Count, Options, Probability, checked
 
 RiskTask = Task[SmoothedClassifier | RandomizedClassifier]
 
 _RADII_IN_SIGMAS = (0.25, 0.5, 1, 2)
+_DEFAULTS = configured("analysis/randomized")
 _CURVE_POINTS = 50
 
 
-@dataclass(frozen=True)
-class RiskOptions:
-    radii: Sequence[float] | None = None  # None: σ/4, σ/2, σ and 2σ
-    effort: Effort = field(default_factory=lambda: Effort(final_steps=6, restarts=0))
-    judge_samples: int = 250  # draws at each attacked image
+class RiskOptions(Options):
+    """`conf/analysis/randomized.yaml` explains each setting."""
 
-    def __post_init__(self) -> None:
-        object.__setattr__(self, "radii", checked_radii(self.radii))
-        require_counts(1, judge_samples=self.judge_samples)
+    radii: AttackRadii | None = _DEFAULTS["radii"]
+    effort: AttackBudget = AttackBudget(**_DEFAULTS["effort"])
+    judge_samples: Count = _DEFAULTS["judge_samples"]
 
 
 def randomized_risk(
@@ -43,9 +41,24 @@ def randomized_risk(
     seed: int | None = None,
     progress: bool = True,
 ) -> Json:
-    """Draw labels at every query, clean and attacked. Gives what `summarise_risk` does."""
+    """Measure how often one noisy draw gives a wrong label, on clean and on attacked queries.
+
+    Args:
+        tasks: classifiers with their queries.
+        alpha: the chance that any of the bounds is wrong.
+        n: draws at each clean query.
+
+    Returns:
+        What `randomized.json` holds: the `risk`, the `attacked_risk`, and the bounds `at_radii`.
+
+    Example:
+        >>> task = Task(classifier, images[:1], ["otter"])
+        >>> found = randomized_risk([task], RiskOptions(radii=0.1))
+        >>> found["risk"]["value"] < 0.5
+        True
+    """
     options = options or RiskOptions()
-    Goal(alpha, n)  # checks them before the long work
+    StoppingRule(alpha=alpha, n=n)  # checks them before the long work
     step = partial(risk_rows, options=options, n=n, seed=seed)
     rows = all_rows(tasks, step, "measuring the risk", progress=progress)
     return summarise_risk(rows, options, alpha=alpha)
@@ -87,7 +100,7 @@ def summarise_risk(rows: Iterable[Json], options: RiskOptions, *, alpha: float) 
 
     `at_radii` goes with `attacked_risk` and `generalisation`; `curves` is the same on a fine grid.
     """
-    alpha = Goal(alpha).alpha
+    alpha = checked("alpha", alpha, Probability)
     (queries,) = grouped(rows)
     facts = shared(queries, "sigma", "n", "radii")
     radii = facts["radii"]
@@ -95,7 +108,7 @@ def summarise_risk(rows: Iterable[Json], options: RiskOptions, *, alpha: float) 
     at_radii = risk_curves(queries, radii, alpha)
     attacked = zip(*(row["attacked_errors"] for row in queries), strict=True)
     return facts | {
-        "options": asdict(options) | {"radii": radii},
+        "options": options.model_dump() | {"radii": radii},
         "alpha": alpha,
         "queries": len(queries),
         "risk": measured_risk([row["errors"] for row in queries], facts["n"]),

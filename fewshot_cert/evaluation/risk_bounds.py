@@ -4,9 +4,12 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from fewshot_cert.bounds import adversarial_risk, divergences, label_distribution
-from fewshot_cert.bounds.generalisation import generalisation_gap, rademacher_bound
-from fewshot_cert.bounds.label_distribution import mean_probability_upper
+from fewshot_cert.bounds import randomized
+from fewshot_cert.bounds.randomized import (
+    generalisation_gap,
+    mean_probability_upper,
+    rademacher_bound,
+)
 from fewshot_cert.evaluation.tasks import Json
 
 _TAIL = 0.025
@@ -29,33 +32,33 @@ def risk_curves(rows: Sequence[Json], radii: Sequence[float], alpha: float) -> J
     risk = mean_probability_upper(sum(row["errors"] for row in rows), n * len(rows), alpha / 2)
     classes = max(len(row["counts"]) for row in rows)
     counts = np.array([np.pad(row["counts"], (0, classes - len(row["counts"]))) for row in rows])
-    lower, upper = label_distribution.probability_box(counts, n, alpha / 2)
+    lower, upper = randomized.probability_box(counts, n, alpha / 2)
     own_risks = 1 - lower[np.arange(len(rows)), [row["true_class"] for row in rows]]
-    entropies = label_distribution.largest_entropy(lower, upper)
-    top_two = label_distribution.top_two(lower, upper)
+    entropies = randomized.largest_entropy(lower, upper)
+    top_two = randomized.top_two(lower, upper)
 
     radius = np.maximum(np.array(radii) / sigma, _LEAST_RADIUS)
-    total_variation = divergences.gaussian_total_variation(radius)
-    kullback_leibler = divergences.gaussian_renyi(radius, 1)
-    order = adversarial_risk.best_renyi_order(risk, radius)
-    renyi = divergences.gaussian_renyi(radius, order)
+    total_variation = randomized.gaussian_total_variation(radius)
+    kullback_leibler = randomized.gaussian_renyi(radius, 1)
+    order = randomized.best_renyi_order(risk, radius)
+    renyi = randomized.gaussian_renyi(radius, order)
     bounds = {
-        "total_variation": adversarial_risk.total_variation_risk(risk, total_variation),
-        "renyi": adversarial_risk.renyi_risk(risk, renyi, order),
-        "entropy": adversarial_risk.entropy_risk(risk, kullback_leibler, entropies),
-        "gaussian": adversarial_risk.gaussian_risk(np.array([risk]), radius),
-        "gaussian_per_query": adversarial_risk.gaussian_risk(own_risks, radius),
+        "total_variation": randomized.total_variation_risk(risk, total_variation),
+        "renyi": randomized.renyi_risk(risk, renyi, order),
+        "entropy": randomized.entropy_risk(risk, kullback_leibler, entropies),
+        "gaussian": randomized.gaussian_risk(np.array([risk]), radius),
+        "gaussian_per_query": randomized.gaussian_risk(own_risks, radius),
     }
     mode_radii = {
-        "total_variation": label_distribution.total_variation_mode_radius(*top_two),
-        "gaussian": label_distribution.gaussian_mode_radius(*top_two),
+        "total_variation": randomized.total_variation_mode_radius(*top_two),
+        "gaussian": randomized.gaussian_mode_radius(*top_two),
     }
     return {
         "radii": list(radii),
         "risk_bound": risk,
         "total_variation": total_variation.tolist(),
         "kullback_leibler": kullback_leibler.tolist(),
-        "total_variation_from_renyi": divergences.total_variation_from_renyi(
+        "total_variation_from_renyi": randomized.total_variation_from_renyi(
             kullback_leibler
         ).tolist(),
         "renyi_order": order.tolist(),

@@ -1,49 +1,56 @@
 """Empirical robust accuracy: the share of queries that are right before and after an attack."""
 
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import asdict, dataclass, field
 from functools import partial
+from typing import Annotated, Literal, get_args
 
 import numpy as np
+from pydantic import AfterValidator, BeforeValidator, Field
 from torch import Tensor
 
-from fewshot_cert.errors import InputError
-from fewshot_cert.evaluation.attacks import Attacker, Effort
-from fewshot_cert.evaluation.judge import ABSTAINED, CHANGED, HELD, Judge, certified
-from fewshot_cert.evaluation.row_shares import share
+from fewshot_cert.defaults import configured
+from fewshot_cert.evaluation.attacks import AttackBudget, Attacker, AttackRadii
+from fewshot_cert.evaluation.predictor import (
+    ABSTAINED,
+    CHANGED,
+    HELD,
+    MonteCarloPredictor,
+    certified,
+)
 from fewshot_cert.evaluation.tasks import (
     Json,
     Query,
     Task,
     all_rows,
     grouped,
+    share,
     shared,
     smoothed_classifier,
 )
 from fewshot_cert.smoothing.classifier import SmoothedClassifier
-from fewshot_cert.smoothing.goal import DEFAULT_ALPHA, DEFAULT_N
 from fewshot_cert.smoothing.margins import Label
-from fewshot_cert.smoothing.requirements import checked_radii, require_counts
+from fewshot_cert.smoothing.stopping import DEFAULT_ALPHA, DEFAULT_N
+from fewshot_cert.validation import Count, Options, listed
 
-ATTACKS = ("random", "fgsm", "pgd", "strong_pgd")
+Attack = Literal["random", "fgsm", "pgd", "strong_pgd"]  # the first is on the plain model
+ATTACKS = get_args(Attack)
+_DEFAULTS = configured("analysis/attacks")
 _RADII_IN_SIGMAS = (0.5, 1, 2, 4)
 _CURVE_POINTS = 101
 
 
-@dataclass(frozen=True)
-class AttackOptions:
-    radii: Sequence[float] | None = None  # None: σ/2, σ, 2σ and 4σ
-    methods: Sequence[str] = ATTACKS  # `random` is on the plain model, the rest on the smoothed one
-    effort: Effort = field(default_factory=Effort)
-    judge_samples: int = 2000  # where the judge of an attacked image abstains
+class AttackOptions(Options):
+    """`conf/analysis/attacks.yaml` explains each setting."""
 
-    def __post_init__(self) -> None:
-        object.__setattr__(self, "radii", checked_radii(self.radii))
-        names = list(self.methods) if isinstance(self.methods, list | tuple) else [self.methods]
-        if not names or any(name not in ATTACKS for name in names):
-            raise InputError(f"`methods` must be some of {', '.join(ATTACKS)}, got {names!r}")
-        object.__setattr__(self, "methods", tuple(name for name in ATTACKS if name in names))
-        require_counts(1, judge_samples=self.judge_samples)
+    radii: AttackRadii | None = _DEFAULTS["radii"]
+    methods: Annotated[
+        list[Attack],
+        BeforeValidator(listed),
+        Field(min_length=1),
+        AfterValidator(lambda names: [name for name in ATTACKS if name in names]),
+    ] = _DEFAULTS["methods"]
+    effort: AttackBudget = AttackBudget()
+    judge_samples: Count = _DEFAULTS["judge_samples"]
 
 
 def robust_accuracy(
@@ -55,9 +62,20 @@ def robust_accuracy(
     seed: int | None = None,
     progress: bool = True,
 ) -> Json:
-    """Attack every query that is right. Gives what `summarise_attacks` does.
+    """Attack every query that is right, and count those that stay right.
 
-    `alpha` and `n` are for the tasks that bring no certificates.
+    Args:
+        tasks: classifiers with their queries.
+        alpha, n: for the tasks that bring no certificates.
+
+    Returns:
+        What `attacks.json` holds: `results` for each bound, and `rows`.
+
+    Example:
+        >>> options = AttackOptions(radii=0.1, methods="fgsm")
+        >>> found = robust_accuracy([Task(classifier, images[:1], ["otter"])], options)
+        >>> found["rows"][0]["outcomes"]
+        {'fgsm': ['held']}
     """
     options = options or AttackOptions()
     step = partial(attack_rows, options=options, alpha=alpha, n=n, seed=seed)
@@ -78,7 +96,7 @@ def attack_rows(
     for query in task.queries(classifier.labels, "attacks", seed):
         certificate = certified(classifier, query, alpha=alpha, n=n)
         plain = _plain_label(classifier, query.image)
-        outcomes = {}
+        outcomes: dict[str, list[str]] = {}
         for name in options.methods:
             if name == "random" and plain == query.label:
                 outcomes[name] = _on_plain(classifier, query, radii)
@@ -101,7 +119,7 @@ def summarise_attacks(rows: Iterable[Json], options: AttackOptions) -> Json:
     results = [_result(group, options.methods) for group in groups]
     spelled_out = {"radii": results[0]["radii"], "methods": list(options.methods)}
     return {
-        "options": asdict(options) | spelled_out,
+        "options": options.model_dump() | spelled_out,
         "results": results,
         "rows": [row for group in groups for row in group],
     }
@@ -128,7 +146,7 @@ def _on_smoothed(
     attacker = Attacker(
         classifier, query.image, query.label, effort=options.effort, seed=query.seed
     )
-    judge = Judge(
+    judge = MonteCarloPredictor(
         classifier, query.label, alpha=alpha, samples=options.judge_samples, seed=query.seed
     )
     outcome, outcomes = HELD, []

@@ -2,21 +2,24 @@
 
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import KW_ONLY, dataclass
+from dataclasses import KW_ONLY, asdict, dataclass
 from typing import Any, Generic, TypeVar
 
+import numpy as np
+from numpy.typing import ArrayLike
 from torch import Tensor
 
 from fewshot_cert.errors import InputError
 from fewshot_cert.progress import progress_bar
+from fewshot_cert.protocol.intervals import Clusters
 from fewshot_cert.smoothing.certificate import Certificate
 from fewshot_cert.smoothing.classifier import SmoothedClassifier
 from fewshot_cert.smoothing.images import checked_images, unit_pixels
 from fewshot_cert.smoothing.margins import Label
 from fewshot_cert.smoothing.noise import derived_seed, seed_or_entropy
 from fewshot_cert.smoothing.randomized import RandomizedClassifier
-from fewshot_cert.smoothing.requirements import require_counts
 from fewshot_cert.smoothing.support import plain_labels
+from fewshot_cert.validation import Natural, checked
 
 Json = dict[str, Any]
 Classifier = TypeVar("Classifier", bound=SmoothedClassifier | RandomizedClassifier, covariant=True)
@@ -52,7 +55,7 @@ class Task(Generic[Classifier]):
     certificates: Sequence[Certificate] | None = None  # to test; without them, new ones are made
 
     def __post_init__(self) -> None:
-        require_counts(0, episode=self.episode)
+        checked("episode", self.episode, Natural)
         if not isinstance(self.classifier, SmoothedClassifier | RandomizedClassifier):
             raise InputError(
                 "a task needs a SmoothedClassifier or a RandomizedClassifier, got "
@@ -128,3 +131,10 @@ def shared(rows: Sequence[Json], *keys: str) -> Json:
         if any(row[key] != rows[0][key] for row in rows):
             raise InputError(f"the tasks differ in `{key}`: summarise each kind by itself")
     return {key: rows[0][key] for key in keys}
+
+
+def share(rows: Sequence[Json], hits: ArrayLike) -> Json:
+    """With one episode, the interval is about that classifier alone."""
+    episodes = [row["episode"] for row in rows]
+    units = episodes if len(set(episodes)) > 1 else [row["query"] for row in rows]
+    return asdict(Clusters(units, [row["image"] for row in rows]).share(np.asarray(hits)))

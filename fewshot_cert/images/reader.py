@@ -1,8 +1,9 @@
 """The one way from an image file to pixels."""
 
 import io
+import math
 import os
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import ExitStack
 from itertools import islice
 from typing import IO, Literal, get_args
@@ -13,7 +14,6 @@ from PIL import ExifTags, Image, ImageOps, ImageSequence, UnidentifiedImageError
 
 from fewshot_cert.errors import InputError
 from fewshot_cert.images.colours import has_deep_colour, in_srgb
-from fewshot_cert.images.shapes import checked_shape
 from fewshot_cert.threads import in_threads, thread_count
 
 Content = str | os.PathLike[str] | bytes | IO[bytes] | Image.Image
@@ -41,6 +41,8 @@ _TURNS = {  # that undo each EXIF orientation
 }
 _LARGE_FILE = 2**15  # bytes; smaller files are mostly Python's work, which threads would slow down
 _FILES_A_THREAD = 4
+LARGEST_SIDE = 1024
+_MOST_VALUES = 16 * LARGEST_SIDE**2
 
 
 def read_image(
@@ -160,3 +162,15 @@ def _require_one_picture(image: Image.Image) -> None:
     image.seek(0)
     if not are_previews:
         raise ValueError("it has several frames or pages, and only one can be labelled")
+
+
+def checked_shape(shape: Sequence[int]) -> tuple[int, ...]:
+    """(channels, height, width), if it is within the limit."""
+    if len(shape) != 3 or not all(type(size) is int and size >= 1 for size in shape):
+        raise InputError(f"an image's shape must be three whole numbers from 1, got {shape!r}")
+    if math.prod(shape[1:]) > LARGEST_SIDE**2 or math.prod(shape) > _MOST_VALUES:
+        raise InputError(
+            f"images of shape {tuple(shape)} are past the limit of {LARGEST_SIDE}×{LARGEST_SIDE} "
+            "pixels, with 16 channels at that size: resize them, or lower `image_size`"
+        )
+    return tuple(shape)

@@ -1,22 +1,55 @@
-"""The part of a report that its runs' analyses give."""
+"""What the analyses of a run give to its report, and their main numbers, flat, for a logger."""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import NamedTuple
 
 from fewshot_cert.errors import InputError
+from fewshot_cert.evaluation.predictor import ABSTAINED, HELD
 from fewshot_cert.evaluation.tasks import Json
-from fewshot_cert.reporting.analysis_headlines import (
-    attack_headlines,
-    audit_headlines,
-    risk_headlines,
-)
 from fewshot_cert.reporting.attack_exhibits import attack_comparison, attack_exhibits
 from fewshot_cert.reporting.audit_exhibits import audit_comparison, audit_exhibits, audit_verdict
 from fewshot_cert.reporting.exhibits import Exhibit
 from fewshot_cert.reporting.records import RunRecord
 from fewshot_cert.reporting.risk_exhibits import risk_comparison, risk_exhibits
 from fewshot_cert.reporting.series import Comparison, Series
+
+
+def attack_headlines(summary: Json) -> dict[str, float]:
+    numbers = {}
+    for result in summary["results"]:
+        series = {"certified_accuracy": result["certified_accuracy"]}
+        for name, outcomes in result["attacks"].items():
+            series[f"{name}_accuracy"] = outcomes[HELD]
+            if name != "random":
+                series[f"{name}_abstained"] = outcomes[ABSTAINED]
+        for name, estimates in series.items():
+            for radius, estimate in zip(result["radii"], estimates, strict=True):
+                numbers[f"attacks/{result['bound']}/{name}@{radius:g}"] = estimate["value"]
+    return numbers
+
+
+def audit_headlines(summary: Json) -> dict[str, float]:
+    numbers = {"audit/passed": float(summary["passed"])}
+    for result in summary["results"]:
+        prefix = f"audit/{result['bound']}"
+        for key in ("certificates", "broken", "explained", "abstained_inside"):
+            numbers[f"{prefix}/{key}"] = result[key]
+        if result["ratio_quartiles"]:
+            numbers[f"{prefix}/median_radius_ratio"] = result["ratio_quartiles"][1]
+    return numbers
+
+
+def risk_headlines(summary: Json) -> dict[str, float]:
+    at_radii = summary["at_radii"]
+    series = {f"{name}_bound": values for name, values in at_radii["bounds"].items()}
+    series["attacked_risk"] = [estimate["value"] for estimate in summary["attacked_risk"]]
+    series["mode_preserved"] = at_radii["mode_preserved"]["gaussian"]
+    return {"randomized/risk": summary["risk"]["value"]} | {
+        f"randomized/{name}@{radius:g}": value
+        for name, values in series.items()
+        for radius, value in zip(summary["radii"], values, strict=True)
+    }
 
 
 class _Views(NamedTuple):

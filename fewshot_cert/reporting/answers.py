@@ -13,9 +13,15 @@ from numpy.typing import NDArray
 from PIL import Image
 
 from fewshot_cert.atomic import write_text
-from fewshot_cert.reporting.formats import CERTIFICATES, OWN_IMAGES, SUMMARY, write_json
+from fewshot_cert.reporting.formats import (
+    CERTIFICATES,
+    OWN_IMAGES,
+    SUMMARY,
+    csv_lines,
+    write_csv,
+    write_json,
+)
 from fewshot_cert.reporting.page import PAGE, filled
-from fewshot_cert.reporting.spreadsheet import csv_lines, write_csv
 from fewshot_cert.smoothing.certificate import Certificate, rounded_down
 from fewshot_cert.smoothing.classifier import SmoothedClassifier
 

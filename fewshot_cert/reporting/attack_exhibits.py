@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping
 import numpy as np
 from matplotlib.axes import Axes
 
-from fewshot_cert.evaluation.judge import ABSTAINED, CHANGED, HELD
+from fewshot_cert.evaluation.predictor import ABSTAINED, CHANGED, HELD
 from fewshot_cert.evaluation.tasks import Json
 from fewshot_cert.reporting.exhibits import Chart, Exhibit, Table
 from fewshot_cert.reporting.panels import (

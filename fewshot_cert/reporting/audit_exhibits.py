@@ -5,7 +5,7 @@ from collections.abc import Mapping
 import numpy as np
 from matplotlib.figure import Figure
 
-from fewshot_cert.evaluation.pictures import unpacked
+from fewshot_cert.evaluation.audit import unpacked_picture
 from fewshot_cert.evaluation.tasks import Json
 from fewshot_cert.reporting.exhibits import Chart, Exhibit, Table
 from fewshot_cert.reporting.panels import legend_below, panels, rule_name
@@ -114,7 +114,7 @@ def _examples(examples: list[Json]) -> Chart:
             "attacked": f"attacked: {_short(example['attack_label'])}",
         }
         for axes, (name, caption) in zip(part.subplots(1, 3), captions.items(), strict=True):
-            pixels = unpacked(example["pictures"][name])
+            pixels = unpacked_picture(example["pictures"][name])
             shown = pixels.transpose(1, 2, 0) if len(pixels) == 3 else pixels.mean(axis=0)
             axes.imshow(shown, cmap="gray", vmin=0, vmax=255, interpolation="nearest")
             axes.set(xticks=[], yticks=[], anchor="N")

@@ -9,7 +9,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import FuncFormatter, LogLocator, NullFormatter
 
-from fewshot_cert.evaluation.results import Result
+from fewshot_cert.protocol.metrics import Result
 from fewshot_cert.reporting.exhibits import Chart
 from fewshot_cert.reporting.series import Comparison, Series, heading
 

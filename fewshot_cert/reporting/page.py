@@ -9,9 +9,8 @@ from pathlib import Path
 from jinja2 import Environment, StrictUndefined
 
 from fewshot_cert.atomic import write_bytes, write_text
-from fewshot_cert.reporting.exhibits import Chart, Exhibit, Table
-from fewshot_cert.reporting.spreadsheet import write_csv
-from fewshot_cert.reporting.table_formats import latex, markdown
+from fewshot_cert.reporting.exhibits import Chart, Exhibit, Table, latex, markdown
+from fewshot_cert.reporting.formats import write_csv
 
 PAGE, FILES = "report.html", "report"
 _DOTS_AN_INCH = 150

@@ -7,8 +7,8 @@ from collections.abc import Callable, Iterator, Sequence
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from fewshot_cert.evaluation.estimates import Estimate
 from fewshot_cert.evaluation.tasks import Json
+from fewshot_cert.protocol.intervals import Estimate
 from fewshot_cert.reporting.exhibits import Chart
 from fewshot_cert.reporting.series import bound_name
 from fewshot_cert.reporting.tables import formatted

@@ -5,12 +5,18 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from fewshot_cert.data.pool import pool_lacks_classes
+from fewshot_cert.data.episodes import pool_lacks_classes
 from fewshot_cert.errors import InputError
-from fewshot_cert.evaluation.outcomes import Outcome, Outcomes, by_bound
-from fewshot_cert.evaluation.protocol import Record
-from fewshot_cert.reporting.formats import ANALYSES, CERTIFICATES, SUMMARY, read_json
-from fewshot_cert.reporting.spreadsheet import read_csv, write_csv
+from fewshot_cert.protocol.metrics import Outcome, Outcomes, by_bound
+from fewshot_cert.protocol.protocol import Record
+from fewshot_cert.reporting.formats import (
+    ANALYSES,
+    CERTIFICATES,
+    SUMMARY,
+    read_csv,
+    read_json,
+    write_csv,
+)
 
 
 @dataclass(frozen=True)

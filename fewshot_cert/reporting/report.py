@@ -5,16 +5,15 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from fewshot_cert.errors import InputError
-from fewshot_cert.evaluation.estimates import Estimate
 from fewshot_cert.images.files import is_own_report
+from fewshot_cert.protocol.intervals import Estimate
 from fewshot_cert.reporting.analyses import analysis_exhibits, audit_lines
 from fewshot_cert.reporting.charts import accuracy_charts, sample_charts
-from fewshot_cert.reporting.exhibits import Exhibit, Table
+from fewshot_cert.reporting.exhibits import Exhibit, Table, plain_text, printable
 from fewshot_cert.reporting.formats import flattened
 from fewshot_cert.reporting.page import FILES, PAGE, write_page
 from fewshot_cert.reporting.records import RunRecord
 from fewshot_cert.reporting.series import Comparison
-from fewshot_cert.reporting.table_formats import plain_text, printable
 from fewshot_cert.reporting.tables import (
     abstention_table,
     class_table,

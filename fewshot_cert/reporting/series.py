@@ -7,8 +7,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
-from fewshot_cert.evaluation.outcomes import Outcomes
-from fewshot_cert.evaluation.results import Result
+from fewshot_cert.protocol.metrics import Outcomes, Result
 from fewshot_cert.reporting.formats import flattened
 from fewshot_cert.reporting.records import RunRecord
 

@@ -4,10 +4,9 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
-from fewshot_cert.evaluation.estimates import Estimate
-from fewshot_cert.evaluation.metrics import CertifiedAccuracy, MeanCertifiedRadius
-from fewshot_cert.evaluation.protocol import RADII_IN_SIGMAS
-from fewshot_cert.evaluation.results import Result
+from fewshot_cert.protocol.intervals import Estimate
+from fewshot_cert.protocol.metrics import CertifiedAccuracy, MeanCertifiedRadius, Result
+from fewshot_cert.protocol.protocol import RADII_IN_SIGMAS
 from fewshot_cert.reporting.exhibits import Table
 from fewshot_cert.reporting.series import Comparison, Series, bound_name, heading, in_order
 

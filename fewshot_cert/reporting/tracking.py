@@ -12,15 +12,15 @@ from typing import Any, ClassVar
 
 from PIL import Image
 
-from fewshot_cert.encoders.pinned import PINNED
-from fewshot_cert.encoders.shipped import SHIPPED
-from fewshot_cert.evaluation.metrics import CertifiedAccuracy
-from fewshot_cert.evaluation.protocol import Record
+from fewshot_cert.encoders.shipped import PINNED, SHIPPED
+from fewshot_cert.protocol.metrics import CertifiedAccuracy
+from fewshot_cert.protocol.protocol import Record
 from fewshot_cert.reporting.charts import curve_radii
 from fewshot_cert.reporting.exhibits import Exhibit, Table
 from fewshot_cert.reporting.page import rendered
 from fewshot_cert.reporting.records import certificate_row
 from fewshot_cert.reporting.series import Series
+from fewshot_cert.validation import OWN_PART
 
 STEP, RADIUS = "step", "radius"  # the two x-axes
 _MOST_ROWS = 10_000  # of the table of certificates, since W&B is slow to take them
@@ -80,6 +80,8 @@ def _without_paths(settings: Mapping[str, Any], prefix: str = "") -> dict[str, A
     def is_public(key: str, value: object) -> bool:
         if isinstance(value, list):
             return all(is_public(key, each) for each in value)
+        if str(value).startswith(OWN_PART):
+            return False
         return not isinstance(value, str | dict) or prefix + key in _CHOICES or value in _PUBLIC
 
     return {

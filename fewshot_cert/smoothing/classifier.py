@@ -2,10 +2,10 @@
 
 import os
 from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
-from functools import partial
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from itertools import repeat, starmap
 from pathlib import Path
-from typing import Any, TypedDict, Unpack
+from typing import Any
 
 import numpy as np
 import torch
@@ -13,46 +13,35 @@ from torch import Tensor, nn
 
 from fewshot_cert.encoders.checkpoint import (
     Checkpoint,
+    Defaults,
     File,
+    defaults_of,
     load_encoder,
     precision_of,
     read_checkpoint,
     write_checkpoint,
 )
-from fewshot_cert.encoders.defaults import defaults_of
-from fewshot_cert.encoders.precision import at_precision
+from fewshot_cert.encoders.modules import eager, require_module
 from fewshot_cert.encoders.resized import taking
 from fewshot_cert.encoders.shipped import DEFAULT_CHECKPOINT
-from fewshot_cert.encoders.wrappers import eager, require_module
 from fewshot_cert.errors import InputError
 from fewshot_cert.images.files import Duplicates, note, support_files
-from fewshot_cert.images.reader import DEFAULT_FRAME, Frame, checked_frame
-from fewshot_cert.images.shapes import checked_shape
+from fewshot_cert.images.reader import DEFAULT_FRAME, Frame, checked_frame, checked_shape
+from fewshot_cert.inference.frozen import at_precision
 from fewshot_cert.progress import progress_bar
-from fewshot_cert.smoothing.adaptive import Question
 from fewshot_cert.smoothing.certificate import Certificate
 from fewshot_cert.smoothing.certifiers import certifier_for
-from fewshot_cert.smoothing.goal import DEFAULT_ALPHA, Goal
-from fewshot_cert.smoothing.images import Images, as_batch
-from fewshot_cert.smoothing.limits import require_within_limits
+from fewshot_cert.smoothing.certifiers.base import Certifier, require_reachable_by
+from fewshot_cert.smoothing.heads import Head
+from fewshot_cert.smoothing.images import Images, as_batch, each_image
 from fewshot_cert.smoothing.margins import Label, LinearHead
 from fewshot_cert.smoothing.noise import seed_or_entropy
-from fewshot_cert.smoothing.reach import require_reachable_by
-from fewshot_cert.smoothing.rounds import Case, settle
 from fewshot_cert.smoothing.sampler import Sampler
 from fewshot_cert.smoothing.saved import SavedState, packed, require_same_function, unpacked
+from fewshot_cert.smoothing.scheduler import Case, schedule
+from fewshot_cert.smoothing.sequential import Finding, Question
+from fewshot_cert.smoothing.stopping import DEFAULT_ALPHA, StoppingRule, require_within_limits
 from fewshot_cert.smoothing.support import SupportSet, plain_labels
-
-
-class Options(TypedDict, total=False):
-    """The arguments of the constructor that its alternatives pass on."""
-
-    rule: str | None
-    bound: str | None
-    frame: Frame
-    precision: str | None
-    batch_size: int | None
-    progress: bool
 
 
 class SmoothedClassifier:
@@ -64,10 +53,11 @@ class SmoothedClassifier:
         sigma: the standard deviation of the noise, in pixels scaled to [0, 1]. By default that of
             the encoder's file, or else 0.25.
         rule: "median" (the default), "mean" or "vote". It follows `bound` if that is given.
-        head: "prototype", "matching", "cosine" or "ridge". By default that of the encoder's file,
-            or else "prototype".
+        head: "prototype", "matching", "cosine" or "ridge"; or a function of your own, from
+            embeddings (N, D) and class indices (N,) to weights (K, D) and biases (K,). By default
+            that of the encoder's file, or else "prototype".
         bound: "quantile", "probit", "lipschitz" or "paper" for the mean rule; "median"; or
-            "cohen" for the vote.
+            "cohen" for the vote; or a `Certifier` of your own.
         support_draws: a support image is embedded as the mean of so many noisy copies or, for 0,
             without noise. By default as the encoder's file says, or else 0.
         image_size: the side of the images that get the noise; files are read at it. By default
@@ -80,6 +70,12 @@ class SmoothedClassifier:
             about the encoder at this precision.
         batch_size: images a forward pass; by default chosen for the device.
         progress: whether long calls show a progress bar.
+
+    Example:
+        >>> classifier = SmoothedClassifier(load_encoder("mini_imagenet"), sigma=0.25)
+        >>> classifier.enroll(["animals/otter/0.jpg", "animals/seal/0.jpg"], ["otter", "seal"])
+        >>> classifier.predict("new.jpg")
+        ['seal']
     """
 
     def __init__(
@@ -88,8 +84,8 @@ class SmoothedClassifier:
         sigma: float | None = None,
         *,
         rule: str | None = None,
-        head: str | None = None,
-        bound: str | None = None,
+        head: str | Head | None = None,
+        bound: str | Certifier | None = None,
         support_draws: int | None = None,
         image_size: int | None = None,
         channels: int | None = None,
@@ -99,11 +95,13 @@ class SmoothedClassifier:
         progress: bool = True,
     ) -> None:
         require_module(encoder)
-        defaults = defaults_of(eager(encoder)).changed(
-            sigma=sigma, head=head, support_draws=support_draws
+        given = {"sigma": sigma, "support_draws": support_draws}
+        defaults = Defaults.checked(
+            dict(defaults_of(eager(encoder))) | {k: v for k, v in given.items() if v is not None}
         )
         self._certifier = certifier_for(rule=rule, bound=bound)
-        self._support, self._support_draws = SupportSet(defaults.head), defaults.support_draws
+        self._support = SupportSet(defaults.head if head is None else head)
+        self._support_draws = defaults.support_draws
         self._frame, self._progress = checked_frame(frame), progress
         encoder = at_precision(
             encoder if image_size is None else taking(encoder, image_size), precision
@@ -128,6 +126,13 @@ class SmoothedClassifier:
             backbone: as for `load_encoder`.
             device: where a file's encoder runs: by default a GPU, if there is one.
             options: any argument of the constructor, such as `sigma`.
+
+        Returns:
+            A classifier whose labels are the names of the folders.
+
+        Example:
+            >>> SmoothedClassifier.from_folder("animals", "mini_imagenet").labels
+            ('otter', 'seal')
         """
         classes = support_files(Path(folder).expanduser())
         require_within_limits(classes=len(classes))
@@ -155,11 +160,22 @@ class SmoothedClassifier:
         prototypes: Tensor | np.ndarray,
         sigma: float,
         labels: Iterable[Label] | None = None,
-        **options: Unpack[Options],
+        **options: Any,
     ) -> "SmoothedClassifier":
-        """The nearest of `prototypes` (K, D), used as given, with `labels` or else 0…K−1.
+        """A classifier that names the nearest of some class prototypes.
 
-        They live in the space of unit-length embeddings. A later `enroll` counts each as one shot.
+        Args:
+            prototypes: of shape (K, D), in the space of unit-length embeddings. They are used as
+                given, and a later `enroll` counts each as one shot.
+            labels: one for each prototype; by default 0…K−1.
+            options: any other argument of the constructor.
+
+        Returns:
+            A classifier with the "prototype" head.
+
+        Example:
+            >>> SmoothedClassifier.from_prototypes(nn.Flatten(), torch.eye(2), 0.25).labels
+            (0, 1)
         """
         classifier = cls(encoder, sigma, head="prototype", **options)
         given = _checked_array("prototypes", prototypes, dimensions=2)
@@ -178,9 +194,23 @@ class SmoothedClassifier:
         biases: Tensor | np.ndarray,
         sigma: float,
         labels: Iterable[Label] | None = None,
-        **options: Unpack[Options],
+        **options: Any,
     ) -> "SmoothedClassifier":
-        """A fitted last layer, (K, D) and (K,), on unit-length embeddings. Labels are as above."""
+        """A classifier whose last layer was fitted elsewhere.
+
+        Args:
+            weights: of shape (K, D), for unit-length embeddings.
+            biases: of shape (K,).
+            labels: one for each row; by default 0…K−1.
+            options: any other argument of the constructor.
+
+        Returns:
+            A classifier that can't enrol or remove a class.
+
+        Example:
+            >>> SmoothedClassifier.from_linear(nn.Flatten(), torch.eye(2), [0, 0.1], 0.25).labels
+            (0, 1)
+        """
         classifier = cls.from_prototypes(encoder, weights, sigma, labels, **options)
         given = _checked_array("biases", biases, dimensions=1)
         if len(given) != len(weights):
@@ -195,46 +225,57 @@ class SmoothedClassifier:
         encoder: nn.Module | None = None,
         *,
         device: str | torch.device | None = None,
-        batch_size: int | None = None,
-        progress: bool = True,
+        **options: Any,
     ) -> "SmoothedClassifier":
-        """The classifier that `save` wrote. No code is run from the file.
+        """Open the classifier that `save` wrote. No code is run from the file.
 
         Args:
             encoder: for an architecture of your own, an instance of it. A copy of it gets the
                 file's weights, and any that don't fit are an error.
             device: where to run: by default the CPU, or `encoder`'s device.
+            options: `batch_size` and `progress`; a `bound` of your own, if it was saved with one;
+                and a `head` of your own, which is needed only to enrol or remove.
+
+        Returns:
+            A classifier that answers as the saved one did.
+
+        Example:
+            >>> classifier.save("animals.safetensors")
+            >>> SmoothedClassifier.load("animals.safetensors").labels
+            ('otter', 'seal')
         """
         checkpoint = read_checkpoint(path, encoder)
         if device is not None:
             checkpoint.encoder.to(device)
-        return cls.from_checkpoint(checkpoint, path, batch_size=batch_size, progress=progress)
+        return cls.from_checkpoint(checkpoint, path, **options)
 
     @classmethod
     def from_checkpoint(
-        cls,
-        checkpoint: Checkpoint,
-        source: object,
-        sigma: float | None = None,
-        **options: Unpack[Options],
+        cls, checkpoint: Checkpoint, source: object, head: Head | None = None, **options: Any
     ) -> "SmoothedClassifier":
         """The classifier in a file, `source`, that is already read. What is given overrides it."""
         if checkpoint.classifier is None:
             raise InputError(
                 f"'{source}' holds an encoder but no classes: use `load_encoder`, then `enroll`"
             )
-        state, support = unpacked(checkpoint.classifier, source)
+        state, support = unpacked(checkpoint.classifier, source, head)
         if not (options.get("rule") or options.get("bound")):
             options["rule"], options["bound"] = state.rule, state.bound
-        options.setdefault("frame", state.frame)
-        sigma = state.sigma if sigma is None else sigma
-        classifier = cls(checkpoint.encoder, sigma, support_draws=state.support_draws, **options)
+        saved = state.model_dump(include={"sigma", "frame", "support_draws"})
+        classifier = cls(checkpoint.encoder, head="prototype", **saved | options)
         require_same_function(checkpoint.classifier, state, classifier.sampler, source)
         classifier._support, classifier._shape = support, tuple(state.shape or ()) or None
         return classifier
 
     def save(self, path: str | os.PathLike[str]) -> None:
-        """Write the encoder, supports, head, labels, σ, rule and precision to one file."""
+        """Write the encoder, supports, head, labels, σ, rule and precision to one file.
+
+        Args:
+            path: where to write. An older file there stays until the new one is whole.
+
+        Example:
+            >>> classifier.save("animals.safetensors")
+        """
         with self._support.lock:
             state = SavedState(
                 sigma=self.sigma,
@@ -290,9 +331,16 @@ class SmoothedClassifier:
         return self._shape
 
     def enroll(self, images: Images, labels: Iterable[Label] | Tensor | np.ndarray) -> None:
-        """Add support images, with a str or int label each, to new or old classes.
+        """Add support images to new or old classes. If one is refused, none is added.
 
-        The images are as for `certify`. If one is refused, none is added.
+        Args:
+            images: as for `certify`.
+            labels: a str or an int for each image.
+
+        Example:
+            >>> classifier.enroll("new.jpg", ["walrus"])
+            >>> classifier.labels
+            ('otter', 'seal', 'walrus')
         """
         batch, labels = as_batch(images, self._shape, self._frame), plain_labels(labels)
         if len(labels) != len(batch):
@@ -305,7 +353,16 @@ class SmoothedClassifier:
             self._shape = tuple(batch.shape[1:])
 
     def remove(self, label: Label) -> None:
-        """Forget a class, as if it had never been enrolled."""
+        """Forget a class, as if it had never been enrolled.
+
+        Args:
+            label: one of `labels`.
+
+        Example:
+            >>> classifier.remove("otter")
+            >>> classifier.labels
+            ('seal',)
+        """
         self._support.remove(*plain_labels([label]))
 
     def certify(
@@ -332,20 +389,52 @@ class SmoothedClassifier:
             radius: instead of `n`, stop once this radius, or each of several, is certified or
                 looks hopeless.
             max_samples: where to give up and abstain: by default 16·n, or 16,000.
-            tolerance: with `radius`, also give up where the draws could at best pass it by less
-                than this. Those close calls take most of the time.
+            tolerance: with `radius`, also stop when the true radius looks no more than this much
+                above it. Such close calls take most of the time, but giving up on them can lose a
+                certificate.
             expected: with `radius`, a label for each image. Sampling stops once another has won,
                 since that one's radius adds nothing to certified accuracy.
             seed: for experiments only. Noise that an adversary can know voids the guarantee.
+
+        Returns:
+            A certificate for each image, in order. Its label is None on abstention.
+
+        Example:
+            >>> (certificate,) = classifier.certify("new.jpg", radius=0.1)
+            >>> certificate.label, certificate.radius > 0.1
+            ('seal', True)
         """
-        goal = Goal.to_certify(
+        stopping = StoppingRule.to_certify(
             alpha=alpha, n=n, radius=radius, max_samples=max_samples, tolerance=tolerance
         )
-        if expected is None:
-            return self._answer(images, goal, seed)
-        if radius is None:
+        if expected is not None and radius is None:
             raise InputError("`expected` says when to give up on a `radius`: give one too")
-        return self._answer(images, goal, seed, plain_labels(expected))
+        images = as_batch(images, self._shape, self._frame)
+        labels = None if expected is None else plain_labels(expected)
+        if labels is not None:
+            _require_expectable(labels, self.labels, len(images))
+        with progress_bar("certifying", len(images), shown=self._progress) as bar:
+            return list(self._certificates(images, stopping, seed, labels, bar.update))
+
+    def certify_each(
+        self, images: Images, *, seed: int | None = None, **options: Any
+    ) -> Iterator[Certificate]:
+        """Like `certify`, but each image is taken only when there is room for it.
+
+        Args:
+            images: also a generator, which may be endless.
+            options: `n`, `radius`, `alpha`, `max_samples` and `tolerance`, as for `certify`.
+
+        Returns:
+            An iterator that gives each certificate, in order, as soon as it is ready.
+
+        Example:
+            >>> for certificate in classifier.certify_each(Path().glob("new*.jpg"), n=100):
+            ...     print(certificate.label)
+            seal
+        """
+        each = each_image(images, self._shape, self._frame)
+        return self._certificates(each, StoppingRule.to_certify(**options), seed)
 
     def predict(
         self,
@@ -355,38 +444,52 @@ class SmoothedClassifier:
         max_samples: int | None = None,
         seed: int | None = None,
     ) -> list[Label | None]:
-        """The smoothed classifier's label for each image, or None where it stays in doubt.
+        """Label images without working out a radius, which takes far fewer draws.
 
-        Each label is wrong with probability at most `alpha`.
+        Args:
+            images, alpha, max_samples, seed: as for `certify`.
+
+        Returns:
+            The smoothed classifier's label for each image, or None where it stays in doubt. Each
+            label is wrong with probability at most `alpha`.
+
+        Example:
+            >>> classifier.predict(["animals/otter/1.jpg", "new.jpg"])
+            ['otter', 'seal']
         """
-        certificates = self._answer(images, Goal(alpha, max_samples=max_samples), seed)
-        return [certificate.label for certificate in certificates]
+        stopping = StoppingRule(alpha=alpha, max_samples=max_samples)
+        images = as_batch(images, self._shape, self._frame)
+        with progress_bar("certifying", len(images), shown=self._progress) as bar:
+            return [c.label for c in self._certificates(images, stopping, seed, None, bar.update)]
 
     def linear_head(self) -> LinearHead:
         """The scores that the enrolled images give, on unit-length embeddings."""
         return self._support.head()
 
-    def _answer(
-        self, images: Images, goal: Goal, seed: int | None, expected: Sequence[Label] | None = None
-    ) -> list[Certificate]:
-        images, head = as_batch(images, self._shape, self._frame), self.linear_head()
-        seed = seed_or_entropy(seed)
-        require_within_limits(classes=len(head.labels), n=goal.n)
-        require_reachable_by(head, self._certifier, goal, self.sigma)
-        if expected is not None:
-            _require_expectable(expected, head.labels, len(images))
-        if len(images):
-            self._support.require_dimension(self.sampler.dimension(images[0]))
-        ask = partial(Question, head, self._certifier, goal, self._certifier.plan(goal))
-        questions = [ask()] * len(images) if expected is None else list(map(ask, expected))
-        with progress_bar("certifying", len(images), shown=self._progress) as bar:
-            found = dict(settle(self._cases(questions, images, seed), self.sampler, bar.update))
-        return [q.certificate(found[index][0], self.sampler) for index, q in enumerate(questions)]
-
-    def _cases(self, questions: list[Question], images: Tensor, seed: int) -> Iterator[Case[int]]:
+    def _certificates(
+        self,
+        images: Iterable[Tensor],
+        stopping: StoppingRule,
+        seed: int | None,
+        expected: Sequence[Label] | None = None,
+        advance: Callable[[float], object] = lambda share: None,
+    ) -> Iterator[Certificate]:
+        head, entropy, sampler = self.linear_head(), seed_or_entropy(seed), self.sampler
+        require_within_limits(classes=len(head.labels), n=stopping.n)
+        require_reachable_by(head, self._certifier, stopping, self.sigma)
+        question = Question(head, self._certifier, stopping, self._certifier.spending(stopping))
         seen: Counter[str] = Counter()  # copies of one image must not fail together
-        for index, (question, image) in enumerate(zip(questions, images, strict=True)):
-            yield Case(index, [question], self.sampler.noisy(image, seed=seed, seen=seen))
+
+        def case(image: Tensor, label: Label | None) -> Case[None]:
+            embeddings = sampler.noisy(image, seed=entropy, seen=seen)
+            self._support.require_dimension(sampler.encoder.dimension(image.shape))
+            return Case(None, [question._replace(expected=label)], embeddings)
+
+        def certificate(_: None, findings: list[Finding]) -> Certificate:
+            return question.certificate(findings[0], sampler)
+
+        cases = map(case, images, expected or repeat(None))
+        return starmap(certificate, schedule(cases, sampler, advance, in_order=True))
 
 
 def _image_shape(

@@ -1,12 +1,14 @@
 """Heads: from a support set to linear scores ⟨w_k, e⟩ + b_k. Training and certifying share them."""
 
 from collections.abc import Callable
+from dataclasses import dataclass
 
 import torch
 from torch import Tensor
 from torch.nn import functional
 
 from fewshot_cert.errors import InputError
+from fewshot_cert.validation import OWN_PART
 
 Head = Callable[[Tensor, Tensor], tuple[Tensor, Tensor]]
 """(embeddings (N, D), class indices (N,) covering 0…K−1) → (weights (K, D), biases (K,))"""
@@ -50,10 +52,31 @@ def ridge(embeddings: Tensor, classes: Tensor) -> tuple[Tensor, Tensor]:
 HEADS: dict[str, Head] = {head.__name__: head for head in (prototype, matching, cosine, ridge)}
 
 
-def head_named(name: str) -> Head:
-    if name not in HEADS:
-        raise InputError(f"unknown head {name!r}: choose from {', '.join(HEADS)}")
-    return HEADS[name]
+def head_named(head: str | Head) -> Head:
+    """The built-in head of that name, or the user's own with its results checked."""
+    if callable(head):
+        return head if head in HEADS.values() else _Checked(head)
+    if str(head).startswith(OWN_PART):
+        raise InputError(
+            f"this was made with a head of your own, {head.removeprefix(OWN_PART)}, and a file may "
+            "not choose code to run: give that function, or another, as `head`"
+        )
+    if head not in tuple(HEADS):
+        raise InputError(f"unknown head {head!r}: choose from {', '.join(HEADS)}")
+    return HEADS[head]
+
+
+@dataclass(frozen=True)
+class _Checked:
+    head: Head
+
+    def __call__(self, embeddings: Tensor, classes: Tensor) -> tuple[Tensor, Tensor]:
+        fitted, count = self.head(embeddings.clone(), classes.clone()), int(classes.max()) + 1
+        parts = [torch.as_tensor(part) for part in fitted] if isinstance(fitted, tuple) else []
+        shapes = [(count, embeddings.shape[1]), (count,)]
+        if [part.shape for part in parts] != shapes or not all(p.isfinite().all() for p in parts):
+            raise InputError(f"a head must return finite weights and biases, of shapes {shapes}")
+        return parts[0].to(embeddings), parts[1].to(embeddings)
 
 
 def _class_means(embeddings: Tensor, classes: Tensor) -> Tensor:

@@ -1,8 +1,8 @@
 """The checks and the one unit of the images that users pass in."""
 
 import os
-from collections.abc import Iterable, Iterator
-from typing import TypeGuard
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Any, TypeGuard
 
 import numpy as np
 import torch
@@ -10,8 +10,7 @@ from PIL import Image
 from torch import Tensor
 
 from fewshot_cert.errors import InputError
-from fewshot_cert.images.reader import Content, Frame, Pixels, read_images
-from fewshot_cert.images.shapes import checked_shape
+from fewshot_cert.images.reader import Content, Frame, Pixels, checked_shape, read_images
 
 Images = Tensor | np.ndarray | Content | Iterable[Content | Tensor | np.ndarray]
 _LEAST_SIDE = 16  # of an image that can't be mistaken for many channels
@@ -21,23 +20,31 @@ def as_batch(images: Images, shape: tuple[int, ...] | None, frame: Frame) -> Ten
     """Any form that users pass images in, as one checked batch. Files are read at `shape`."""
     if isinstance(images, Tensor | np.ndarray):
         return checked_images(images, shape)
+    rows = [image.cpu() for image in each_image(images, shape, frame)]
+    if len({row.dtype for row in rows}) > 1:
+        rows = list(map(unit_pixels, rows))
+    return torch.stack(rows) if rows else torch.empty(0, *shape or (1, 1, 1))
+
+
+def each_image(images: Images, shape: tuple[int, ...] | None, frame: Frame) -> Iterator[Tensor]:
+    """The same images, one by one, each read only when it is asked for."""
+    if isinstance(images, Tensor | np.ndarray):
+        yield from checked_images(images, shape)
+        return
     if _is_picture(images):
         images = [images]
     if not isinstance(images, Iterable):
         raise InputError(
             f"images must be files, PIL images, a tensor or an array, got {type(images).__name__}"
         )
-    given = list(images)
-    read = _read([image for image in given if _is_picture(image)], shape, frame)
-    rows: list[Tensor] = []
-    for image in given:
-        array = next(read) if _is_picture(image) else image
-        batch = array[None] if isinstance(array, Tensor | np.ndarray) else array
-        rows.append(checked_images(batch, shape).cpu())
-        shape = rows[0].shape[1:]
-    if len({row.dtype for row in rows}) > 1:
-        rows = list(map(unit_pixels, rows))
-    return torch.cat(rows) if rows else torch.empty(0, *shape or (1, 1, 1))
+    # A list is at hand, so its files can be decoded side by side.
+    for given in [images] if isinstance(images, Sequence) else ([image] for image in images):
+        read = _read([image for image in given if _is_picture(image)], shape, frame)
+        for image in given:
+            array: Any = next(read) if _is_picture(image) else image
+            (row,) = checked_images(array[None] if hasattr(array, "ndim") else array, shape)
+            shape = row.shape
+            yield row
 
 
 def checked_images(images: object, shape: tuple[int, ...] | None) -> Tensor:

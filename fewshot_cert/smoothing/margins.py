@@ -1,21 +1,118 @@
-"""From noisy embeddings and a linear head to the margins that the bounds read."""
+"""From noisy embeddings and a linear head to the margins that the bounds read.
 
-from collections.abc import Sequence
+A class beats rival k on a draw when the margin Z_k exceeds the threshold t_k.
+"""
+
+from collections.abc import Callable, Hashable, Sequence
+from dataclasses import dataclass
 from functools import cached_property
+from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 from scipy.spatial.distance import cdist
 from torch import Tensor
 
 from fewshot_cert.bounds import Array
 from fewshot_cert.encoders.fingerprint import fingerprint
-from fewshot_cert.smoothing.contest import Contest, Rivals
-from fewshot_cert.smoothing.summaries import Summaries
 
+Indices = NDArray[np.intp]
+
+_ALL = slice(None)
 Label = str | int
 
 # Differences this small, relative to the weights, may be rounding. They never count as a win.
 _ROUNDING = 1e-6
+
+
+class Summaries:
+    def __init__(self) -> None:
+        self._totals: dict[Hashable, dict[int, Any]] = {}
+        self._latest: dict[Hashable, tuple[Hashable, Array]] = {}
+
+    def total(self, name: Hashable, count: int, of_block: Callable[[slice], Array]) -> Array:
+        """A sum over the first `count` draws. It goes on from the nearest one that is known."""
+        known = self._totals.setdefault(name, {0: 0})
+        if count not in known:
+            start = max(earlier for earlier in known if earlier < count)
+            known[count] = known[start] + of_block(slice(start, count))
+        return known[count]
+
+    def latest(self, name: Hashable, version: Hashable, compute: Callable[[], Array]) -> Array:
+        """Any other statistic, kept until another version of it is asked for."""
+        if name not in self._latest or self._latest[name][0] != version:
+            self._latest[name] = version, compute()
+        return self._latest[name][1]
+
+
+@dataclass(frozen=True)
+class Rivals:
+    """The classes that could beat one class."""
+
+    classes: Indices
+    distances: Array  # ‖w_a − w_k‖
+    thresholds: Array  # t_k, inside (−1, 1)
+
+    @property
+    def highest_threshold(self) -> float:
+        return float(self.thresholds.max(initial=-1))
+
+
+class PairwiseMargins:
+    """The margins on a fixed number of draws. Each statistic has one entry for each rival."""
+
+    def __init__(
+        self, index: int, rivals: Rivals, projections: Array, totals: Array, summaries: Summaries
+    ) -> None:
+        self.rivals, self.thresholds, self.count = rivals, rivals.thresholds, projections.shape[1]
+        self._index, self._projections = index, projections
+        self._totals, self._summaries = totals, summaries
+
+    def values(self, among: Indices | slice = _ALL, draws: slice = _ALL) -> Array:
+        """Z, of shape (rivals, draws)."""
+        gaps = self._projections[self.rivals.classes[among], draws]  # a copy
+        np.subtract(self._projections[self._index, draws], gaps, out=gaps)
+        gaps /= self.rivals.distances[among, None]
+        return gaps.clip(-1, 1, out=gaps)
+
+    def rough_means(self) -> Array:
+        """The mean of Z but for clamping, at no cost for each draw. For ranking only."""
+        gaps = self._totals[self._index] - self._totals[self.rivals.classes]
+        return gaps / (self.count * self.rivals.distances)
+
+    def means(self) -> Array:
+        """The mean of Z. Not even its rounding depends on what was asked before."""
+        name = (self._index, "means")
+        return self._summaries.latest(name, self.count, lambda: self.values().mean(axis=1))
+
+    def wins(self, by: float = 0.0) -> Array:
+        """The number of draws with Z > t + `by`."""
+
+        def counted(draws: slice) -> Array:
+            return (self.values(draws=draws) > self.thresholds[:, None] + by).sum(axis=1)
+
+        return self._summaries.total((self._index, "wins", by), self.count, counted)
+
+    def moments(self) -> Array:
+        """Two rows: the means of Z and of Z²."""
+
+        def summed(draws: slice) -> Array:
+            margins = self.values(draws=draws)
+            return np.array([margins.sum(axis=1), np.einsum("ij,ij->i", margins, margins)])
+
+        return self._summaries.total((self._index, "moments"), self.count, summed) / self.count
+
+    def quantiles(self, ranks: NDArray[np.int64]) -> Array:
+        """Z at these ranks, counted from 1 and upwards."""
+
+        def picked() -> Array:
+            margins = self.values()
+            margins.sort()
+            return margins[:, ranks - 1]
+
+        return self._summaries.latest(
+            (self._index, "quantiles"), (self.count, ranks.tobytes()), picked
+        )
 
 
 class LinearHead:
@@ -84,13 +181,13 @@ class Draws:
         """Of each class, on the first `count` draws."""
         return self._totals(count) / count + self.head.biases
 
-    def contest(self, index: int, count: int) -> Contest | None:
+    def margins(self, index: int, count: int) -> PairwiseMargins | None:
         """A class against its rivals on exactly the first `count` draws, unless it can't win."""
         rivals = self.head.rivals(index)
         if rivals is None:
             return None
         projections = self._projections[:, : self.count][:, :count]
-        return Contest(index, rivals, projections, self._totals(count), self._summaries)
+        return PairwiseMargins(index, rivals, projections, self._totals(count), self._summaries)
 
     def votes(self, count: int) -> tuple[Array, Array]:
         """How many of the first draws each class wins outright, and how many up to rounding."""

@@ -6,9 +6,8 @@ import secrets
 import torch
 from torch import Tensor
 
-from fewshot_cert.encoders.batching import images_within, is_accelerator
-from fewshot_cert.errors import InputError
-from fewshot_cert.smoothing.arguments import is_whole
+from fewshot_cert.inference.batching import images_within, is_accelerator
+from fewshot_cert.validation import Whole, checked
 
 # A block is one call, and a GPU finishes a small one faster than Python can make the next.
 _CPU_BLOCK_VALUES, _ACCELERATOR_BLOCK_VALUES = 2**17, 2**21
@@ -20,11 +19,7 @@ _STRIDE = 0x9E3779B97F4A7C15
 
 def seed_or_entropy(seed: int | None) -> int:
     """The seed itself or, for None, fresh entropy from the operating system."""
-    if seed is None:
-        return secrets.randbits(128)
-    if not is_whole(seed):
-        raise InputError(f"`seed` must be a whole number or None, got {seed!r}")
-    return int(seed)
+    return secrets.randbits(128) if seed is None else int(checked("seed", seed, Whole))
 
 
 def derived_seed(*key: str | int) -> int:

@@ -2,29 +2,35 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass
+from typing import Annotated
 
 import numpy as np
 import torch
 from numpy.typing import NDArray
+from pydantic import Field
 from torch import Tensor, nn
 
 from fewshot_cert.bounds import Array
-from fewshot_cert.bounds.divergences import (
+from fewshot_cert.bounds.randomized import (
+    gaussian_mode_radius,
     gaussian_renyi,
     gaussian_total_variation,
+    probability_box,
+    top_two,
     total_variation_from_renyi,
 )
-from fewshot_cert.bounds.label_distribution import gaussian_mode_radius, probability_box, top_two
 from fewshot_cert.errors import InputError
+from fewshot_cert.images.reader import DEFAULT_FRAME
 from fewshot_cert.progress import progress_bar
-from fewshot_cert.smoothing.arguments import is_number
 from fewshot_cert.smoothing.classifier import SmoothedClassifier
-from fewshot_cert.smoothing.goal import DEFAULT_ALPHA, DEFAULT_N, Goal
-from fewshot_cert.smoothing.images import checked_images
+from fewshot_cert.smoothing.images import Images, as_batch
 from fewshot_cert.smoothing.margins import Label, LinearHead
 from fewshot_cert.smoothing.noise import derived_seed, seed_or_entropy
-from fewshot_cert.smoothing.requirements import require_counts, require_radius
 from fewshot_cert.smoothing.sampler import WINDOW, Sampler
+from fewshot_cert.smoothing.stopping import DEFAULT_ALPHA, DEFAULT_N
+from fewshot_cert.validation import Count, NotNegative, Number, Probability, checked
+
+_Order = Annotated[Number, Field(ge=1)]
 
 
 @dataclass(frozen=True)
@@ -56,6 +62,11 @@ class RandomizedClassifier:
         labels: for a module, the class of each logit; by default 0…K−1.
         batch_size: for a module, images a forward pass; by default chosen for the device.
         progress: whether long calls show a progress bar.
+
+    Example:
+        >>> (found,) = RandomizedClassifier(classifier).distribution("new.jpg", n=100)
+        >>> found.mode
+        'seal'
     """
 
     def __init__(
@@ -95,21 +106,21 @@ class RandomizedClassifier:
         """Whether the model is a module of logits, and not an encoder with a head."""
         return self._smoothed is None
 
-    def draw(self, images: Tensor | np.ndarray, *, seed: int | None = None) -> list[Label]:
+    def draw(self, images: Images, *, seed: int | None = None) -> list[Label]:
         """One random label for each of the images (N, C, H, W). A seed is for experiments only."""
         labels, counts = self.count_labels(images, n=1, seed=seed)
         return [labels[row.argmax()] for row in counts]
 
     def distribution(
         self,
-        images: Tensor | np.ndarray,
+        images: Images,
         *,
         n: int = DEFAULT_N,
         alpha: float = DEFAULT_ALPHA,
         seed: int | None = None,
     ) -> list[LabelDistribution]:
         """The distribution of `draw` at each image, estimated from n draws."""
-        alpha = Goal(alpha).alpha
+        alpha = checked("alpha", alpha, Probability)
         labels, counts = self.count_labels(images, n=n, seed=seed)
         found = []
         for row in counts:
@@ -126,8 +137,7 @@ class RandomizedClassifier:
 
     def renyi_divergence(self, radius: float, order: float = 1) -> float:
         """The same in Rényi divergence. Order 1 is the Kullback–Leibler divergence."""
-        if not (is_number(order) and order >= 1):
-            raise InputError(f"`order` must be a number from 1, got {order!r}")
+        order = checked("order", order, _Order)
         return gaussian_renyi(self._in_sigmas(radius), order).item()
 
     def total_variation_from_renyi(self, radius: float, order: float = 1) -> float:
@@ -135,11 +145,11 @@ class RandomizedClassifier:
         return total_variation_from_renyi(self.renyi_divergence(radius, order)).item()
 
     def count_labels(
-        self, images: Tensor | np.ndarray, *, n: int, seed: int | None = None
+        self, images: Images, *, n: int, seed: int | None = None
     ) -> tuple[tuple[Label, ...], NDArray[np.int64]]:
         """The K labels, and how often each came up in n draws at each image, of shape (N, K)."""
-        require_counts(1, n=n)
-        images, seed = checked_images(images, self.image_shape), seed_or_entropy(seed)
+        n, frame = checked("n", n, Count), self._smoothed.frame if self._smoothed else DEFAULT_FRAME
+        images, seed = as_batch(images, self.image_shape, frame), seed_or_entropy(seed)
         if not len(images):
             return (), np.zeros((0, 0), dtype=np.int64)
         head = self.head_for(images[0])
@@ -175,5 +185,4 @@ class RandomizedClassifier:
         return LinearHead(torch.eye(width), torch.zeros(width), labels)
 
     def _in_sigmas(self, radius: float) -> float:
-        require_radius(radius)
-        return radius / self.sigma
+        return checked("radius", radius, NotNegative) / self.sigma

@@ -11,14 +11,13 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from fewshot_cert.bounds.budget import FIRST_READ
-from fewshot_cert.encoders.batching import Piece
+from fewshot_cert.bounds.spending import FIRST_READ
 from fewshot_cert.encoders.fingerprint import fingerprint
-from fewshot_cert.encoders.inference import InferenceEncoder
-from fewshot_cert.errors import InputError
-from fewshot_cert.smoothing.arguments import is_number
+from fewshot_cert.inference.batching import Piece
+from fewshot_cert.inference.encoder import InferenceEncoder
 from fewshot_cert.smoothing.images import unit_pixels
 from fewshot_cert.smoothing.noise import NoiseStream, derived_seed
+from fewshot_cert.validation import Positive, checked
 
 WINDOW = 2048  # embeddings held at once, of one image
 
@@ -27,9 +26,7 @@ class Sampler:
     """An encoder and a noise level: everything that the draws depend on but the image and seed."""
 
     def __init__(self, encoder: nn.Module, sigma: float, *, batch_size: int | None = None) -> None:
-        if not (is_number(sigma) and sigma > 0):
-            raise InputError(f"`sigma` must be a positive number, got {sigma!r}")
-        self.sigma = float(sigma)
+        self.sigma: float = checked("sigma", sigma, Positive)
         self.encoder = InferenceEncoder(encoder, batch_size=batch_size)
 
     def clean(self, images: Tensor) -> Tensor:
@@ -80,11 +77,6 @@ class Sampler:
         noisy = image + (sigma or self.sigma) * torch.from_numpy(noise).float()
         return self.encoder.embed([Piece.of(torch.stack([image, noisy]))], image.shape).cpu()
 
-    def dimension(self, image: Tensor) -> int:
-        """Of the embeddings of images like this one."""
-        self.encoder.prepare(unit_pixels(image), self.sigma)
-        return self.encoder.dimension(image.shape)
-
     def noisy(
         self, image: Tensor, *, seed: int, seen: Counter[str] | None = None
     ) -> "NoisyEmbeddings":
@@ -106,10 +98,10 @@ class Sampler:
         pieces = {each: missing for each, stop in wanted.items() if (missing := each.lacking(stop))}
         if not pieces:
             return
-        # Lanes that would wait for the last pieces draw ahead, for the furthest image.
+        # Threads that would wait for the last pieces draw ahead, for the furthest image.
         furthest, count = max(pieces, key=wanted.__getitem__), sum(map(len, pieces.values()))
         if wanted[furthest] > FIRST_READ:  # most images stop there
-            idle = min(-count % self.encoder.lanes(furthest.shape), count)
+            idle = min(-count % self.encoder.threads(furthest.shape), count)
             pieces[furthest] = furthest.lacking(wanted[furthest], ahead=idle)
         everything = [piece for missing in pieces.values() for piece in missing]
         fresh = self.encoder.embed(everything, furthest.shape, pack=True)

@@ -4,14 +4,14 @@ import torch
 from pydantic import ValidationError
 from torch import Tensor
 
-from fewshot_cert.images.shapes import checked_shape
-from fewshot_cert.encoders.probe import agree, rounding_tolerance
 from fewshot_cert.encoders.tensor_files import TensorFile
-from fewshot_cert.encoders.validation import Strict, first_problem
 from fewshot_cert.errors import InputError
-from fewshot_cert.images.reader import Frame
+from fewshot_cert.images.reader import Frame, checked_shape
+from fewshot_cert.inference.guards import agree, rounding_tolerance
+from fewshot_cert.smoothing.heads import Head
 from fewshot_cert.smoothing.sampler import Sampler
 from fewshot_cert.smoothing.support import SupportSet
+from fewshot_cert.validation import OWN_PART, Strict, first_problem
 
 _BETWEEN_MACHINES = 1e-3  # how far another device's rounding may move an embedding
 
@@ -39,10 +39,12 @@ def packed(state: SavedState, support: SupportSet, sampler: Sampler) -> TensorFi
     return TensorFile(tensors, state.model_dump())
 
 
-def unpacked(part: TensorFile, source: object) -> tuple[SavedState, SupportSet]:
+def unpacked(
+    part: TensorFile, source: object, head: Head | None = None
+) -> tuple[SavedState, SupportSet]:
     try:
         state = SavedState.model_validate(part.header)
-        support = SupportSet(state.head)
+        support = SupportSet(head or state.head, loaded=True)
         embeddings = _tensor(part, "support", len(state.labels), None)
         support.add(embeddings, state.labels)
         if (classes := len(support.classes)) > 1:
@@ -53,6 +55,8 @@ def unpacked(part: TensorFile, source: object) -> tuple[SavedState, SupportSet]:
             _tensor(part, "witness", 2, None)
     except (ValidationError, InputError) as error:
         raise InputError(f"'{source}' is damaged ({first_problem(error)}): get it again") from error
+    if head and not state.head.startswith(OWN_PART):
+        raise InputError(f"'{source}' was saved with the {state.head} head: leave out `head`")
     return state, support
 
 

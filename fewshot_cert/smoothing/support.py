@@ -9,17 +9,21 @@ import torch
 from torch import Tensor
 
 from fewshot_cert.errors import InputError
-from fewshot_cert.smoothing.arguments import is_whole
-from fewshot_cert.smoothing.heads import head_named
-from fewshot_cert.smoothing.limits import require_within_limits
+from fewshot_cert.smoothing.heads import HEADS, Head, head_named
 from fewshot_cert.smoothing.margins import Label, LinearHead
+from fewshot_cert.smoothing.stopping import require_within_limits
+from fewshot_cert.validation import OWN_PART, part_name
 
 
 class SupportSet:
     """Threads may share it. One that needs several of its parts to agree holds `lock`."""
 
-    def __init__(self, head_name: str) -> None:
-        self.head_name, self._fit = head_name, head_named(head_name)
+    def __init__(self, head: str | Head, *, loaded: bool = False) -> None:
+        """A `loaded` set has its fitted head, and so can do without the user's function."""
+        self.head_name = next((k for k, v in HEADS.items() if v is head), None) or part_name(head)
+        self._head_given = head
+        if not (loaded and self.head_name.startswith(OWN_PART)):
+            head_named(head)
         self.labels: list[Label] = []  # one for each embedding
         self.classes: dict[Label, None] = {}  # in the order in which they were first enrolled
         self.fixed = False  # whether the head was fitted elsewhere
@@ -78,10 +82,13 @@ class SupportSet:
             if self._head is None:
                 indices = {label: index for index, label in enumerate(self.classes)}
                 classes = torch.tensor([indices[label] for label in self.labels])
-                self._head = LinearHead(*self._fit(self.embeddings(), classes), list(indices))
+                fitted = head_named(self._head_given)(self.embeddings(), classes)
+                self._head = LinearHead(*fitted, list(indices))
             return self._head
 
     def _require_changeable(self) -> None:
+        if self.labels:
+            head_named(self._head_given)
         if self.fixed:
             raise InputError(
                 "this classifier's last layer was fitted elsewhere, so it can't enrol or remove "
@@ -95,7 +102,7 @@ def plain_labels(labels: Iterable[Label] | Tensor | np.ndarray) -> list[Label]:
     plain: list[Label] = []
     for given in labels:
         label: Any = given.tolist() if isinstance(given, Tensor | np.generic) else given
-        if not (isinstance(label, str) or is_whole(label)):
+        if not (isinstance(label, str | int) and not isinstance(label, bool)):
             raise InputError(f"a label must be a str or an int, got {label!r}")
         plain.append(label if isinstance(label, str) else int(label))
     return plain

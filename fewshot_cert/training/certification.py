@@ -5,25 +5,63 @@ from statistics import fmean
 from typing import Any
 
 import torch
-from lightning import Callback, LightningModule, Trainer
+from pytorch_lightning import Callback, LightningModule, Trainer
 
 from fewshot_cert.data.episodes import Episodes
-from fewshot_cert.evaluation.certification import Sharing, certify_episodes
-from fewshot_cert.evaluation.metrics import certificate_metrics, logged_metrics
-from fewshot_cert.evaluation.outcomes import Outcome, by_bound
-from fewshot_cert.evaluation.protocol import Protocol
-from fewshot_cert.evaluation.ranks import ALONE, Ranks
+from fewshot_cert.defaults import configured
+from fewshot_cert.encoders.checkpoint import Defaults
+from fewshot_cert.errors import InputError
+from fewshot_cert.protocol.certification import Sharing, certify_episodes
+from fewshot_cert.protocol.metrics import Outcome, by_bound, certificate_metrics, logged_metrics
+from fewshot_cert.protocol.protocol import Budget, Protocol
+from fewshot_cert.protocol.ranks import ALONE, Ranks
+from fewshot_cert.smoothing.heads import Head, head_named
+
+_DEFAULTS = Defaults()
 
 
 class CertificationCallback(Callback):
     """Certifies the same validation episodes, with the same noise, at the end of each validation.
 
-    It works on a copy of the module's `encoder` and has random streams of its own.
+    It works on a copy of the encoder and has random streams of its own, so it doesn't affect
+    training. A module without a validation loop is certified at the end of each epoch.
+
+    Args:
+        episodes: of classes that training doesn't see.
+        protocol: how they are certified. By default it is made from `settings`.
+        encoder: the name of the LightningModule's part that maps images to vectors.
+        settings: `sigma`, `head`, `support_draws`, `certifier`, `alpha`, `n`, `radius`,
+            `max_samples` and `tolerance`, as for training; and `count`, the number of episodes.
+
+    Example:
+        >>> trainer.callbacks.append(CertificationCallback(episodes, sigma=0.1, count=2))
+        >>> trainer.fit(FewShotModule(load_encoder("cifar_fs")), data)
+        >>> float(trainer.callback_metrics["val/median/certified_accuracy@0"])
+        1.0
     """
 
-    def __init__(self, episodes: Episodes, protocol: Protocol, ranks: Ranks = ALONE) -> None:
-        self._episodes, self._protocol, self._ranks = episodes, protocol, ranks
+    def __init__(
+        self,
+        episodes: Episodes,
+        protocol: Protocol | None = None,
+        *,
+        encoder: str = "encoder",
+        ranks: Ranks = ALONE,
+        **settings: Any,
+    ) -> None:
+        if protocol and settings:
+            raise InputError(f"give a `protocol` or `{min(settings)}`, not both")
+        self._protocol = protocol or _protocol(**settings)
+        self._episodes, self._encoder, self._ranks = episodes, encoder, ranks
         self.seconds = 0.0
+
+    def setup(self, trainer: Trainer, pl_module: LightningModule, stage: str) -> None:
+        if self._encoder not in dict(pl_module.named_modules()):
+            raise InputError(f"the module has no part {self._encoder!r}: name it, as `encoder`")
+
+    def on_train_epoch_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        if not trainer.enable_validation:
+            self.on_validation_epoch_end(trainer, pl_module)
 
     def on_train_batch_end(self, trainer: Trainer, *_: Any, **__: Any) -> None:
         # Lightning validates on a requested stop, but not when `max_steps` ends an epoch early.
@@ -36,7 +74,7 @@ class CertificationCallback(Callback):
         start = time.perf_counter()
         with torch.random.fork_rng(devices=[]):
             records = certify_episodes(
-                pl_module.get_submodule("encoder"),
+                pl_module.get_submodule(self._encoder),
                 self._episodes,
                 self._protocol,
                 progress=trainer.progress_bar_callback is not None,
@@ -50,12 +88,27 @@ class CertificationCallback(Callback):
         self.seconds += time.perf_counter() - start
 
 
+def _protocol(
+    *,
+    head: str | Head = _DEFAULTS.head,
+    sigma: float = _DEFAULTS.sigma,
+    support_draws: int = _DEFAULTS.support_draws,
+    count: int = configured("train")["validation"]["episodes"],
+    **others: Any,
+) -> Protocol:
+    if "n" in others or "radius" in others:
+        others.setdefault("max_samples", None)
+    budget, fit = Budget(episodes=count, **others), head_named(head)
+    stopping = budget.stopping()
+    return Protocol(count, fit, budget.certifiers, stopping, sigma, 0, support_draws=support_draws)
+
+
 def default_monitor(protocol: Protocol) -> str:
     """The mean radius over all bounds or, after an early stop, the mean certified accuracy.
 
     The mean rule's radius alone can favour a barely trained encoder, whose margins are wide.
     """
-    return "val/certified_accuracy" if protocol.goal.radii else "val/mean_radius"
+    return "val/certified_accuracy" if protocol.stopping.radii else "val/mean_radius"
 
 
 def monitorable(protocol: Protocol) -> list[str]:

@@ -1,19 +1,19 @@
 """Keeping a run's best and last checkpoints, so that it can be killed at any moment."""
 
 import io
-import signal
+import math
 from pathlib import Path
 from typing import Any, cast
 
 import torch
-from lightning import LightningModule, Trainer
-from lightning.pytorch.callbacks import Checkpoint
-from lightning.pytorch.plugins.io import TorchCheckpointIO
+from pytorch_lightning import LightningModule, Trainer
+from pytorch_lightning.callbacks import Checkpoint
+from pytorch_lightning.plugins.io import TorchCheckpointIO
 
 from fewshot_cert.atomic import write_bytes
 from fewshot_cert.encoders.torch_archive import read_archive
-from fewshot_cert.encoders.validation import first_problem
 from fewshot_cert.errors import InputError
+from fewshot_cert.validation import first_problem
 
 BEST, LAST = "best.ckpt", "last.ckpt"
 
@@ -38,21 +38,22 @@ class WholeCheckpoints(TorchCheckpointIO):
 
 
 class Keeper(Checkpoint):
-    """Keeps the model with the highest `monitor`, and the state at the end of the last epoch."""
+    """Keeps the model with the highest `monitor`, and the state at the end of the last epoch.
 
-    def __init__(self, folder: Path, monitor: str) -> None:
-        self._folder, self.monitor = folder, monitor
+    `ModelCheckpoint` would forget its best score when a run moves to another folder.
+    This also stops training at `max_steps`, since a Trainer that is restored with a limit of its
+    own repeats the end of the last epoch.
+    """
+
+    def __init__(self, folder: Path, monitor: str, max_steps: float = math.inf) -> None:
+        self._folder, self.monitor, self._max_steps = folder, monitor, max_steps
         self.best_score: float | None = None
-        self._on_termination = signal.getsignal(signal.SIGTERM)
-
-    def on_fit_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
-        # If it sees a step limit while it restores a run, Lightning repeats the last epoch's end.
-        self._max_steps, trainer.fit_loop.epoch_loop.max_steps = trainer.max_steps, -1
 
     def on_train_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
-        trainer.fit_loop.epoch_loop.max_steps = self._max_steps
-        # Lightning's handler would end an epoch early and exit as if all had gone well.
-        signal.signal(signal.SIGTERM, self._on_termination)
+        trainer.should_stop |= trainer.global_step >= self._max_steps
+
+    def on_train_batch_end(self, trainer: Trainer, pl_module: LightningModule, *_: Any) -> None:
+        self.on_train_start(trainer, pl_module)
 
     def on_validation_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
         if trainer.sanity_checking:
@@ -64,6 +65,8 @@ class Keeper(Checkpoint):
             trainer.save_checkpoint(self._folder / BEST, weights_only=False)
 
     def on_train_epoch_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        if trainer.received_sigterm:  # the epoch may have been cut short
+            return
         # Lightning logs these only afterwards, so a kill in between would lose them.
         logged = {k: v.item() for k, v in trainer.callback_metrics.items() if "train/" in k}
         for logger in trainer.loggers:

@@ -7,9 +7,8 @@ import torch
 from torch import Tensor
 from torch.overrides import TorchFunctionMode
 
-from fewshot_cert.encoders.batching import images_within
-from fewshot_cert.encoders.winograd import best_tile, convolve
-from fewshot_cert.encoders.winograd_transforms import transformed_filters
+from fewshot_cert.inference.batching import images_within
+from fewshot_cert.inference.winograd import best_tile, convolve, transformed_filters
 
 _VALUES_AT_ONCE = 2**22  # of the maps; the sparse matrices grow with them
 _PLAIN = ((1, 1), (1, 1), (1, 1), 1)  # stride, padding, dilation and groups

@@ -5,11 +5,12 @@ from dataclasses import replace
 from typing import NamedTuple
 
 import torch
-from lightning import LightningDataModule
+from pytorch_lightning import LightningDataModule
 from torch import Tensor
 from torch.utils.data import DataLoader, Dataset, Sampler
 
 from fewshot_cert.data.episodes import Episodes
+from fewshot_cert.defaults import configured
 
 
 class EpisodeBatch(NamedTuple):
@@ -75,15 +76,25 @@ class _FreshNumbers(Sampler[int]):
 
 
 class EpisodeDataModule(LightningDataModule):
-    """New training episodes in every epoch, and the same validation episodes each time."""
+    """New training episodes in every epoch, and the same validation episodes each time.
+
+    Args:
+        train, val: the episodes, whose classes should differ.
+        train_episodes: steps in an epoch.
+        val_episodes: episodes in a validation.
+
+    Example:
+        >>> EpisodeDataModule(episodes, episodes).val_dataloader().dataset[0].support.shape
+        torch.Size([2, 3, 32, 32])
+    """
 
     def __init__(
         self,
         train: Episodes,
         val: Episodes,
         *,
-        train_episodes: int,
-        val_episodes: int,
+        train_episodes: int = configured("train")["train_episodes"],
+        val_episodes: int = configured("train")["validation"]["episodes"],
         pretraining: Pretraining | None = None,
     ) -> None:
         super().__init__()

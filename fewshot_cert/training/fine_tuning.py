@@ -1,7 +1,6 @@
 """Adapting a trained encoder without labels: a noisy image should embed where the clean one did."""
 
 import copy
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -18,19 +17,8 @@ from fewshot_cert.smoothing.images import unit_pixels
 from fewshot_cert.training.datamodule import EpisodeBatch
 from fewshot_cert.training.losses import misalignment
 from fewshot_cert.training.module import FewShotModule
+from fewshot_cert.training.recipe import Method
 from fewshot_cert.training.views import Views
-
-
-@dataclass(frozen=True)
-class FineTuning:
-    """The defaults train every weight, at one σ. `conf/method/finetune.yaml` explains each."""
-
-    image_size: int
-    rank: int = 0
-    views: bool = False
-    vary_sigma: bool = False
-    patch_loss: float = 0.0
-    pixel_loss: float = 0.0
 
 
 def unlabelled_batches(split: Split, *, batch_size: int, seed: int) -> Episodes:
@@ -47,9 +35,9 @@ class FineTuningModule(FewShotModule):
     into it. So it is certified, saved and loaded like any other.
     """
 
-    def __init__(self, *arguments: Any, tuning: FineTuning, **options: Any) -> None:
+    def __init__(self, *arguments: Any, tuning: Method, image_size: int, **options: Any) -> None:
         super().__init__(*arguments, **options)
-        self._tuning = tuning
+        self._tuning, self._image_size = tuning, image_size
         teacher = copy.deepcopy(self.encoder).eval().requires_grad_(False)
         # In a tuple, so that Lightning neither trains nor saves them.
         self._unregistered = _Tokens(teacher), _Tokens(self.encoder)
@@ -62,7 +50,7 @@ class FineTuningModule(FewShotModule):
         teacher, _ = self._unregistered
         self._first_weights = _adaptable(teacher.to(self.device).encoder)
 
-    def training_step(self, batch: EpisodeBatch, batch_index: int) -> Tensor:
+    def loss(self, batch: EpisodeBatch) -> Tensor:
         (teacher, student), tuning, recipe = self._unregistered, self._tuning, self.recipe
         images = self._pictures(batch)
         with torch.no_grad():
@@ -90,7 +78,7 @@ class FineTuningModule(FewShotModule):
     def _pictures(self, batch: EpisodeBatch) -> Tensor:
         if not self._tuning.views:
             return self._augmented(batch)
-        views = Views(self._tuning.image_size, self._generator("views", batch.number))
+        views = Views(self._image_size, self._generator("views", batch.number))
         with torch.autocast(self.device.type, enabled=False):
             return views(unit_pixels(batch.query))
 

@@ -11,7 +11,7 @@ from torch.optim.swa_utils import update_bn
 
 from fewshot_cert.data.learn2learn import import_learn2learn
 from fewshot_cert.training.module import FewShotModule, Scores
-from fewshot_cert.training.recipe import Recipe
+from fewshot_cert.training.recipe import Method
 
 # Unit-length embeddings need larger steps in the last layer than the encoder can take.
 _LOGIT_SCALE = 6.0
@@ -38,9 +38,9 @@ class _Network(nn.Module):
 
 @dataclass(frozen=True)
 class Maml:
-    steps: int = 5
-    learning_rate: float = 0.1
-    first_order: bool = False
+    steps: int = Method().steps
+    learning_rate: float = Method().learning_rate
+    first_order: bool = Method().first_order
 
     def last_layer(self, embeddings: Tensor, classes: Tensor) -> tuple[Tensor, Tensor]:
         """A head, like any other."""
@@ -77,15 +77,8 @@ class Maml:
 class MamlModule(FewShotModule):
     """Meta-trains an encoder that is adapted whole to each support set."""
 
-    def __init__(
-        self,
-        encoder: nn.Module,
-        architecture: dict[str, Any],
-        recipe: Recipe,
-        settings: dict[str, Any],
-        maml: Maml,
-    ) -> None:
-        super().__init__(encoder, architecture, recipe, settings)
+    def __init__(self, *arguments: Any, maml: Maml, **options: Any) -> None:
+        super().__init__(*arguments, **options)
         self._maml = maml
 
     def scores(self, images: Tensor, support_classes: Tensor) -> Scores:

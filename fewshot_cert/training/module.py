@@ -5,19 +5,18 @@ from contextlib import nullcontext
 from typing import Any, NamedTuple
 
 import torch
-from lightning import LightningModule
-from lightning.pytorch.utilities.types import OptimizerLRScheduler
+from pytorch_lightning import LightningModule
+from pytorch_lightning.utilities.types import OptimizerLRScheduler
 from torch import Tensor, nn
 from torch.nn import functional
 from torch.optim.lr_scheduler import ChainedScheduler, CosineAnnealingLR, LinearLR, LRScheduler
 from torchmetrics import MeanMetric
 
-from fewshot_cert.encoders.architectures import OWN
+from fewshot_cert.encoders.architectures import OWN, describe
 from fewshot_cert.encoders.checkpoint import stamp
 from fewshot_cert.evaluation.pgd import l2_pgd
 from fewshot_cert.smoothing.images import unit_pixels
 from fewshot_cert.smoothing.noise import derived_seed
-from fewshot_cert.training.augmentation import cropped, flipped
 from fewshot_cert.training.convolutions import WinogradConvolutions
 from fewshot_cert.training.datamodule import EpisodeBatch
 from fewshot_cert.training.losses import (
@@ -34,6 +33,8 @@ _MUON_DECAY = 0.05  # its steps have a fixed length, so without decay the weight
 
 
 class Scores(NamedTuple):
+    """A loss gets the logits and the embeddings with the noisy copies as a first dimension."""
+
     logits: Tensor  # (queries, classes)
     weights: Tensor  # of the linear layer that gave them
     embeddings: Tensor  # (queries, width), of unit length
@@ -43,25 +44,37 @@ class FewShotModule(LightningModule):
     """Fits a head to each episode's support set, and takes the cross-entropy of its queries.
 
     With the prototype head this is ProtoNet. A batch with no support set is scored against
-    `class_weights`, a learned row for each training class. The checkpoints record `settings`, and
-    `architecture`, which describes the encoder.
+    `class_weights`, a learned row for each training class.
+
+    Args:
+        encoder: any module from images in [0, 1] to vectors. It is trained in place.
+        recipe: the head, the noise, the losses and the optimiser.
+        architecture, settings: what its checkpoints record, for `load_encoder`.
+
+    Example:
+        >>> module = FewShotModule(load_encoder("cifar_fs"), Recipe(learning_rate=1e-4))
+        >>> trainer.fit(module, EpisodeDataModule(episodes, episodes, train_episodes=2))
+        >>> trainer.global_step
+        2
     """
 
     def __init__(
         self,
         encoder: nn.Module,
-        architecture: dict[str, Any],
-        recipe: Recipe,
-        settings: dict[str, Any],
+        recipe: Recipe | None = None,
+        *,
+        architecture: dict[str, Any] | None = None,
+        settings: dict[str, Any] | None = None,
     ) -> None:
         super().__init__()
+        architecture, self.recipe = architecture or describe(encoder), recipe or Recipe()
+        self.max_steps = math.inf  # of the schedule, where a callback will stop the Trainer
         # Channels-last is faster, but a user's own code may `view` its feature maps.
         is_own = architecture["name"] == OWN
         self._layout = torch.contiguous_format if is_own else torch.channels_last
         self.encoder = encoder.train().to(memory_format=self._layout)  # type: ignore[call-overload]
         self.class_weights: nn.Parameter | None = None
-        self.recipe = recipe
-        self._architecture, self._settings = architecture, settings
+        self._architecture, self._settings = architecture, settings or {}
         self.metrics = torch.nn.ModuleDict(
             {f"{stage}/{name}": MeanMetric() for stage in ("train", "val") for name in _METRICS}
         )
@@ -76,17 +89,25 @@ class FewShotModule(LightningModule):
             torch.randn(classes, width, generator=generator) / math.sqrt(width)
         )
 
-    def on_train_batch_start(self, batch: EpisodeBatch, batch_index: int) -> None:
-        # For layers such as dropout, so that a resumed run repeats an unbroken one.
-        torch.manual_seed(derived_seed(self.recipe.seed, "layers", batch.number))
-
     def training_step(self, batch: EpisodeBatch, batch_index: int) -> Tensor:
+        # Layers such as dropout get a seed, so that a resumed run repeats an unbroken one.
+        seed, on_gpu = derived_seed(self.recipe.seed, "layers", batch.number), self.on_gpu
+        with torch.random.fork_rng([self.device] if on_gpu else []):
+            torch.default_generator.manual_seed(seed)
+            if on_gpu:
+                torch.cuda.manual_seed(seed)
+            return self.loss(batch)
+
+    def loss(self, batch: EpisodeBatch) -> Tensor:
         recipe = self.recipe
         support, query = self._augmented(batch).tensor_split([len(batch.support_classes)])
         if recipe.adversarial_radius:
             query = self._attacked(support, query, batch)
         logits, weights, embeddings = self._on_noisy_copies(support, query, batch)
         loss = self._cross_entropy("train", logits, batch.targets)
+        if recipe.loss:
+            loss = recipe.loss(Scores(logits, weights, embeddings), batch.targets)
+            self.log("train/own_loss", loss, on_step=False, on_epoch=True, batch_size=1)
         if recipe.consistency:
             loss = loss + recipe.consistency * consistency(logits)
         if recipe.alignment:
@@ -130,7 +151,7 @@ class FewShotModule(LightningModule):
     def configure_optimizers(self) -> OptimizerLRScheduler:
         kind, decay = (Muon, _MUON_DECAY) if self.recipe.muon else (torch.optim.AdamW, 0.0)
         optimizer = kind(self.parameters(), self.recipe.learning_rate, weight_decay=decay)
-        steps = self.trainer.estimated_stepping_batches
+        steps = min(self.trainer.estimated_stepping_batches, self.max_steps)
         if not 0 < steps < math.inf:
             return optimizer
         schedule: LRScheduler = CosineAnnealingLR(optimizer, int(steps))
@@ -191,3 +212,20 @@ class FewShotModule(LightningModule):
 
 def _pixels(batch: EpisodeBatch) -> Tensor:
     return unit_pixels(torch.cat([batch.support, batch.query]))
+
+
+def cropped(images: Tensor, share: float, generator: torch.Generator) -> Tensor:
+    """Each image shifted by up to a share of its side, with its edge repeated to fill the gap."""
+    count, _, height, width = images.shape
+    if not (reach := round(share * min(height, width))):
+        return images
+    padded = functional.pad(images, [reach] * 4, mode="replicate")
+    crops = padded.unfold(2, height, 1).unfold(3, width, 1)
+    top, left = torch.randint(2 * reach + 1, (2, count), generator=generator, device=images.device)
+    return crops[torch.arange(count), :, top, left]
+
+
+def flipped(images: Tensor, generator: torch.Generator) -> Tensor:
+    """About half of the images mirrored, left to right."""
+    dice = torch.rand(len(images), 1, 1, 1, generator=generator, device=images.device)
+    return torch.where(dice < 0.5, images.flip(3), images)

@@ -6,7 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy.stats import entropy
 
-from fewshot_cert.bounds.label_distribution import (
+from fewshot_cert.bounds.randomized import (
     largest_entropy,
     mean_probability_upper,
     probability_box,

@@ -11,15 +11,15 @@ from scipy.spatial.distance import cdist
 from scipy.special import logsumexp, ndtr, softmax
 from scipy.stats import entropy, norm
 
-from fewshot_cert.bounds import adversarial_risk as bounds
-from fewshot_cert.bounds.divergences import (
+from fewshot_cert.bounds import randomized as bounds
+from fewshot_cert.bounds.randomized import (
+    gaussian_mode_radius,
     gaussian_renyi,
     gaussian_total_variation,
+    generalisation_gap,
+    greedy_cover,
+    rademacher_bound,
     total_variation_from_renyi,
-)
-from fewshot_cert.bounds.generalisation import generalisation_gap, greedy_cover, rademacher_bound
-from fewshot_cert.bounds.label_distribution import (
-    gaussian_mode_radius,
     total_variation_mode_radius,
 )
 

@@ -1,6 +1,5 @@
 import json
 import shutil
-from dataclasses import asdict
 
 import pytest
 import yaml
@@ -139,10 +138,10 @@ def test_runs_are_compared_by_the_noise_that_they_were_trained_under(finished):
     [
         ("analysis=audits", "Could not find 'analysis/audits'"),
         ("audit.inflation=2", "unknown setting `audit.inflation`"),
-        ("analysis=audit audit.effort.draws=1", "`audit.effort.draws` must be a whole number"),
+        ("analysis=audit audit.effort.draws=1", "`audit.effort.draws` should"),
         ("analysis=audit +audit.speed=1", "unknown setting `audit.speed`"),
-        ("analysis=attacks attacks.methods=[cw]", "`attacks.methods` must be some of random"),
-        ("analysis=randomized randomized.radii=[0.1,[a]]", "`randomized.radii` must be"),
+        ("analysis=attacks attacks.methods=[cw]", "`attacks.methods` should"),
+        ("analysis=randomized randomized.radii=[0.1,[a]]", "`randomized.radii` should"),
     ],
 )
 def test_a_bad_setting_is_refused_before_any_work(checkpoint, tmp_path, arguments, message):
@@ -154,4 +153,4 @@ def test_a_bad_setting_is_refused_before_any_work(checkpoint, tmp_path, argument
 def test_the_command_has_the_defaults_of_the_library():
     for name, options in zip(ALL, (AttackOptions, AuditOptions, RiskOptions), strict=True):
         configured = yaml.safe_load((ROOT / f"conf/analysis/{name}.yaml").read_bytes())
-        assert configured == json.loads(json.dumps(asdict(options())))
+        assert configured == json.loads(json.dumps(options().model_dump()))

@@ -5,8 +5,8 @@ from torch.nn import functional
 
 from fewshot_cert import load_encoder
 from fewshot_cert.encoders.checkpoint import read_checkpoint
-from fewshot_cert.encoders.pretrained import pretrained_encoder
-from fewshot_cert.encoders.resnet12 import ResNet12
+from fewshot_cert.encoders.huggingface import pretrained_encoder
+from fewshot_cert.encoders.networks import ResNet12
 from tests.backbones import tiny_backbone
 from tests.commands import SHORT_TRAINING, SMALL_BUDGET, run, summary
 from tests.own_models import Small

@@ -12,9 +12,10 @@ from PIL import Image
 
 from fewshot_cert import SmoothedClassifier
 from fewshot_cert.encoders.checkpoint import write_checkpoint
-from fewshot_cert.encoders.conv4 import Conv4
+from fewshot_cert.encoders.networks import Conv4
 from fewshot_cert.images.reader import read_image
-from fewshot_cert.reporting.spreadsheet import read_csv
+from fewshot_cert.protocol.cache import ResultCache
+from fewshot_cert.reporting.formats import read_csv
 from tests.backbones import tiny_backbone
 from tests.commands import ROOT, SMALL_BUDGET, run, summary, table
 from tests.own_models import Small
@@ -157,15 +158,15 @@ def test_twin_classes_give_an_abstention(place, capsys):
 
 
 def test_an_interrupted_run_keeps_its_answers_and_goes_on_from_them(place, monkeypatch):
-    original, calls = SmoothedClassifier.certify, []
+    original, calls = ResultCache.put, []
 
-    def interrupted(*arguments, **options):
+    def interrupted(*arguments):
         if len(calls) == 2:
             raise KeyboardInterrupt
         calls.append(None)
-        return original(*arguments, **options)
+        return original(*arguments)
 
-    monkeypatch.setattr(SmoothedClassifier, "certify", interrupted)
+    monkeypatch.setattr(ResultCache, "put", interrupted)
     with pytest.raises(KeyboardInterrupt):
         certify(place, "support=support")
     stopped = summary(place / "run0")
@@ -229,12 +230,14 @@ def test_a_sweep_over_own_images_gives_a_folder_each(place):
 
 
 def test_a_training_checkpoint_works_without_lightning_or_matplotlib(place, checkpoint):
-    code = "from fewshot_cert.cli.certify import main; import sys, json, pathlib; "
-    code += "main(pathlib.Path(sys.argv.pop())); print(json.dumps(list(sys.modules)))"
+    code = "from fewshot_cert.cli.commands import certify; import sys, json; "
+    code += "certify(); print(json.dumps(list(sys.modules)))"
     arguments = (f"checkpoint={checkpoint}", "support=support", "images=new/0.png", "n=20")
-    command = [sys.executable, "-c", code, *arguments, f"output_dir={place / 'run'}", ROOT / "conf"]
+    command = [sys.executable, "-c", code, *arguments, f"output_dir={place / 'run'}"]
     loaded = json.loads(subprocess.check_output(command).splitlines()[-1])
-    assert not {"lightning", "matplotlib", "torchmetrics", "transformers", "wandb"} & {*loaded}
+    assert not {"pytorch_lightning", "matplotlib", "torchmetrics", "transformers", "wandb"} & {
+        *loaded
+    }
     assert summary(place / "run")["image_shape"] == [1, 16, 16]
 
 
@@ -390,14 +393,14 @@ def test_nothing_of_the_users_is_overwritten_or_deleted(place):
 
 def test_a_second_run_cannot_enter_a_folder_that_is_being_written(place, monkeypatch):
     def intruding(*_, **__):
-        monkeypatch.setattr(SmoothedClassifier, "certify", original)
+        monkeypatch.setattr(ResultCache, "put", original)
         given = ("checkpoint=model.safetensors", "support=support", "images=new", "output_dir=run0")
         second = subprocess.run([sys.executable, ROOT / "certify.py", *given], capture_output=True)
         assert b"another run is writing" in second.stderr
         return original(*_, **__)
 
-    original = SmoothedClassifier.certify
-    monkeypatch.setattr(SmoothedClassifier, "certify", intruding)
+    original = ResultCache.put
+    monkeypatch.setattr(ResultCache, "put", intruding)
     assert len(certify(place, "support=support")) == 4
 
 

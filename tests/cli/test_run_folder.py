@@ -8,7 +8,7 @@ import pytest
 import torch
 from filelock import FileLock
 
-from fewshot_cert.evaluation.journal import Journal
+from fewshot_cert.protocol.cache import ResultCache
 from fewshot_cert.training.module import FewShotModule
 from tests.commands import ROOT, SMALL_BUDGET, run, summary, table
 
@@ -75,7 +75,7 @@ def test_a_resumed_certification_samples_only_what_is_left(
 ):
     certify(checkpoint, tmp_path / "unbroken")
     images = len(streams)
-    die_at_call(monkeypatch, Journal, "put", 6)
+    die_at_call(monkeypatch, ResultCache, "put", 6)
     with pytest.raises(Killed):
         certify(checkpoint, tmp_path / "broken")
     streams.clear()

@@ -2,7 +2,7 @@ import shutil
 
 import pytest
 import torch
-from lightning import Trainer
+from pytorch_lightning import Trainer
 
 from tests.commands import SHORT_TRAINING, SMALL_BUDGET, run, summary, table
 

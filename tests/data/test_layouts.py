@@ -9,8 +9,8 @@ import numpy as np
 import pytest
 import torch
 
-from fewshot_cert.data.archives import unpacked
 from fewshot_cert.data.benchmarks import BENCHMARKS
+from fewshot_cert.data.discovery import unpacked_folder
 from fewshot_cert.data.layouts.safe_pickle import load_pickle
 from tests import copies
 from tests.copies import episodes_of, opened, sample, write
@@ -165,7 +165,7 @@ def test_archives_cannot_write_outside_their_folder(tmp_path, monkeypatch):
     escape = "../../../../escaped"
     with zipfile.ZipFile(tmp_path / "a.zip", "w") as archive:
         archive.writestr(escape, "x")
-    assert (unpacked([tmp_path / "a.zip"]) / "escaped").exists()
+    assert (unpacked_folder([tmp_path / "a.zip"]) / "escaped").exists()
 
     link = tarfile.TarInfo("link")
     link.type, link.linkname = tarfile.SYMTYPE, str(tmp_path)
@@ -173,7 +173,7 @@ def test_archives_cannot_write_outside_their_folder(tmp_path, monkeypatch):
         with tarfile.open(tmp_path / "a.tar", "w") as archive:
             archive.addfile(member)
         with pytest.raises(ValueError, match="can't unpack"):
-            unpacked([tmp_path / "a.tar"])
+            unpacked_folder([tmp_path / "a.tar"])
     assert not (tmp_path / "escaped").exists()
 
 

@@ -3,7 +3,7 @@ from collections import Counter
 import pytest
 
 from fewshot_cert.data.catalogue import folder_source, open_own
-from fewshot_cert.data.layouts.text_files import read_class_list, read_split_table
+from fewshot_cert.data.layouts.tables import read_class_list, read_split_table
 from tests import copies
 from tests.copies import sample, write
 

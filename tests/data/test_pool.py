@@ -3,8 +3,8 @@ from collections import Counter
 import numpy as np
 import pytest
 
-from fewshot_cert.data.pool import PooledEpisodes, pool_lacks_classes
-from fewshot_cert.evaluation.outcomes import Outcome, Outcomes
+from fewshot_cert.data.episodes import PooledEpisodes, pool_lacks_classes
+from fewshot_cert.protocol.metrics import Outcome, Outcomes
 
 
 def pooled(glyphs, pool, shots=5):

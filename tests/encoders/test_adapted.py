@@ -11,7 +11,7 @@ from PIL import Image
 from torch.nn import functional
 
 from fewshot_cert import InputError, SmoothedClassifier, load_encoder, pretrained_encoder
-from fewshot_cert.encoders import pinned
+from fewshot_cert.encoders import shipped
 from fewshot_cert.encoders.checkpoint import ADAPTER, read_checkpoint, write_adapter
 from fewshot_cert.encoders.tensor_files import read_tensor_file
 from fewshot_cert.training.views import Views
@@ -50,7 +50,7 @@ def made(tmp_path_factory):
 @pytest.fixture(autouse=True)
 def _pinned(made, monkeypatch, tmp_path):
     digest = hashlib.sha256((made / "backbone/model.safetensors").read_bytes()).hexdigest()
-    monkeypatch.setitem(pinned.PINNED, MODEL, pinned.Pin(REVISION, digest))
+    monkeypatch.setitem(shipped.PINNED, MODEL, shipped.Pin(REVISION, digest))
     monkeypatch.setattr(constants, "HF_HUB_CACHE", str(tmp_path / "hub"))
     monkeypatch.chdir(made)
 

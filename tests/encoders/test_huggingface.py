@@ -8,9 +8,9 @@ from torch.nn import functional
 
 from fewshot_cert import InputError, SmoothedClassifier, load_encoder
 from fewshot_cert.encoders.checkpoint import write_checkpoint
-from fewshot_cert.encoders.inference import InferenceEncoder
-from fewshot_cert.encoders.pretrained import pretrained_encoder
+from fewshot_cert.encoders.huggingface import pretrained_encoder
 from fewshot_cert.encoders.tensor_files import read_tensor_file, write_tensor_file
+from fewshot_cert.inference.encoder import InferenceEncoder
 from tests.backbones import FAMILIES, IMAGENET, SIGNED, tiny_backbone
 
 IMAGES = torch.rand(3, 3, 16, 16, generator=torch.Generator().manual_seed(0)).round()
@@ -46,7 +46,7 @@ def test_a_backbone_runs_in_lanes(tmp_path, family):
     tiny_backbone(tmp_path, family)
     encoder = InferenceEncoder(pretrained_encoder(tmp_path, image_size=16, resolution=24))
     encoder.prepare(IMAGES[0], 0.25)
-    assert encoder._routes[IMAGES.shape[1:]].form.lane_size
+    assert encoder._routes[IMAGES.shape[1:]].form.thread_batch
 
 
 def test_images_are_resized_to_whole_patches_and_batches_shrink_with_the_resolution(tmp_path):

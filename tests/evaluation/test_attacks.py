@@ -2,7 +2,7 @@ import pytest
 import torch
 
 from fewshot_cert import InputError, RandomizedClassifier, SmoothedClassifier
-from fewshot_cert.evaluation.attacks import Attacker, Effort
+from fewshot_cert.evaluation.attacks import AttackBudget, Attacker
 from fewshot_cert.evaluation.robust_accuracy import ATTACKS
 from tests.linear_truth import RULES, distance_to_boundary
 from tests.toys import Function, between, centred, corners, enrolled
@@ -11,11 +11,11 @@ QUERY = between(0.2)[0]
 
 
 # The paper's steps add up to just the radius, so it needs quieter gradients to lose none of it.
-@pytest.mark.parametrize(("attack", "draws"), [("pgd", 128), ("strong_pgd", Effort.draws)])
+@pytest.mark.parametrize(("attack", "draws"), [("pgd", 128), ("strong_pgd", AttackBudget().draws)])
 @pytest.mark.parametrize("rule", [*RULES, "randomized"])
 def test_pgd_crosses_a_linear_boundary_within_5_percent(rule, attack, draws):
     classifier = RandomizedClassifier(enrolled()) if rule == "randomized" else enrolled(rule=rule)
-    attacker = Attacker(classifier, QUERY, "a", effort=Effort(draws), seed=0)
+    attacker = Attacker(classifier, QUERY, "a", effort=AttackBudget(draws), seed=0)
     assert distance_to_boundary(getattr(attacker, attack)(1.05 * distance_to_boundary(QUERY))) < 0
 
 
@@ -42,7 +42,7 @@ def test_strong_pgd_reaches_a_rival_that_is_not_the_runner_up():
     encoder = Function(lambda images: (images.flatten(1) - 0.5) * gains + torch.eye(6)[1] * 0.2)
     classifier = SmoothedClassifier.from_prototypes(encoder, torch.eye(6)[:3], 0.001)
     image = torch.tensor([0.9, 0.5, 0.45, 0.5, 0.5, 0.5]).reshape(1, 2, 3)
-    attacker = Attacker(classifier, image, 0, effort=Effort(restarts=0), seed=0)
+    attacker = Attacker(classifier, image, 0, effort=AttackBudget(restarts=0), seed=0)
     radius = 1.05 * 0.6 / 17**0.5
     found = torch.stack([attacker.pgd(radius), attacker.strong_pgd(radius)])
     assert classifier.predict(found, seed=0) == [0, 2]
@@ -52,9 +52,9 @@ def test_strong_pgd_reaches_a_rival_that_is_not_the_runner_up():
 def test_an_attack_spends_its_radius_on_a_saturated_image_and_follows_its_seed(attack):
     image = corners()[0].round().mul(255).byte()
     first, again, other = (
-        getattr(Attacker(enrolled(), image, "a", effort=Effort(final_steps=2), seed=seed), attack)(
-            0.3
-        )
+        getattr(
+            Attacker(enrolled(), image, "a", effort=AttackBudget(final_steps=2), seed=seed), attack
+        )(0.3)
         for seed in (1, 1, 2)
     )
     assert 0 <= first.min() <= first.max() <= 1
@@ -90,9 +90,9 @@ def test_the_attack_never_sees_the_noise_of_a_judge_with_its_seed():
         (lambda: Attacker(enrolled(), torch.ones(1, 3, 3), "a"), "resize"),
         (lambda: Attacker(enrolled(), QUERY, "z"), "no class 'z'"),
         (lambda: Attacker(enrolled(), QUERY, "a").pgd(-1), "`radius`"),
-        (lambda: Effort(draws=1), "`draws`"),
-        (lambda: Effort(rivals=0), "`rivals`"),
-        (lambda: Effort(restarts=0.5), "`restarts`"),
+        (lambda: AttackBudget(draws=1), "`draws`"),
+        (lambda: AttackBudget(rivals=0), "`rivals`"),
+        (lambda: AttackBudget(restarts=0.5), "`restarts`"),
         (
             lambda: Attacker(enrolled(Function(lambda x: x.detach())), QUERY, "a").pgd(0.1),
             "no finite gradient",

@@ -6,18 +6,18 @@ import torch
 from scipy.stats import binom
 
 from fewshot_cert import InputError
-from fewshot_cert.evaluation.attacks import Effort
+from fewshot_cert.evaluation.attacks import AttackBudget
 from fewshot_cert.evaluation.audit import (
     AuditOptions,
     audit,
     audit_rows,
     explained_breaks,
     summarise_audit,
+    unpacked_picture,
 )
-from fewshot_cert.evaluation.pictures import unpacked
 from tests.linear_truth import RULES, distance_to_boundary, task
 
-QUICK = Effort(steps=2, final_steps=1, restarts=0)
+QUICK = AttackBudget(steps=2, final_steps=1, restarts=0)
 
 
 @pytest.mark.parametrize("rule", RULES)
@@ -28,7 +28,7 @@ def test_the_search_finds_a_linear_boundary_within_5_percent(rule):
     truth = distance_to_boundary(one.images[0])
     assert row["radius"] < truth <= row["attack_radius"] < 1.05 * truth
     assert (row["attack_label"], row["broken"]) == ("b", False)
-    pictures = {k: torch.tensor(unpacked(v)) / 255 for k, v in row["pictures"].items()}
+    pictures = {k: torch.tensor(unpacked_picture(v)) / 255 for k, v in row["pictures"].items()}
     distance = torch.dist(pictures["clean"], pictures["attacked"])
     assert distance == pytest.approx(row["attack_radius"], abs=0.01)
 
@@ -36,7 +36,7 @@ def test_the_search_finds_a_linear_boundary_within_5_percent(rule):
 @pytest.mark.parametrize("rule", RULES)
 @pytest.mark.parametrize(("inflation", "broken"), [(1, 0), (4, 5)])
 def test_only_inflated_radii_fail_the_audit(rule, inflation, broken):
-    options = AuditOptions(QUICK, searched_episodes=0, inflation=inflation)
+    options = AuditOptions(effort=QUICK, searched_episodes=0, inflation=inflation)
     found = audit([task([0.3] * 5 + [0.5], rule=rule, episode=9)], options, n=300, seed=0)
     (result,) = found["results"]
     assert (result["queries"], result["certificates"], result["broken"]) == (6, 5, broken)
@@ -47,13 +47,13 @@ def test_the_papers_slow_test_does_not_blind_the_judge():
     queries = task([0.3], bound="paper")
     (sound,) = queries.classifier.certify(queries.images, n=20_000, seed=0)
     too_large = replace(sound, radius=1.2 * distance_to_boundary(queries.images[0]))
-    options = AuditOptions(QUICK, searched_episodes=0)
+    options = AuditOptions(effort=QUICK, searched_episodes=0)
     (row,) = audit([replace(queries, certificates=[too_large])], options, seed=0)["rows"]
     assert (row["bound"], row["radius"], row["broken"]) == ("paper", too_large.radius, True)
 
 
 def test_given_certificates_of_one_image_fail_together_and_so_count_once():
-    queries, options = task([0.3] * 4), AuditOptions(QUICK, searched_episodes=0, inflation=4)
+    queries, options = task([0.3] * 4), AuditOptions(effort=QUICK, searched_episodes=0, inflation=4)
     shared = queries.classifier.certify(queries.images[:1], n=300, seed=0) * 4
     (result,) = audit([replace(queries, certificates=shared)], options, seed=0)["results"]
     assert (result["broken"], result["broken_images"], result["passed"]) == (4, 1, True)
@@ -62,7 +62,7 @@ def test_given_certificates_of_one_image_fail_together_and_so_count_once():
 
 
 def test_an_abstention_inside_the_radius_breaks_nothing():
-    options = AuditOptions(QUICK, judge_samples=2, searched_episodes=0, inflation=2)
+    options = AuditOptions(effort=QUICK, judge_samples=2, searched_episodes=0, inflation=2)
     (result,) = audit([task([0.3])], options, n=100, seed=0)["results"]
     assert (result["broken"], result["abstained_inside"]) == (0, 1)
 
@@ -76,7 +76,7 @@ def test_the_verdict_allows_for_alpha_and_the_judge_and_no_more(queries, alpha):
 
 def test_rows_from_any_shard_in_any_order_give_one_summary():
     tasks = [task([0.3, 0.3], episode=number) for number in range(2)]
-    options = AuditOptions(QUICK, judge_samples=200, bisections=1, examples=2)
+    options = AuditOptions(effort=QUICK, judge_samples=200, bisections=1, examples=2)
     rows = [row for t in tasks[::-1] for row in audit_rows(t, options, alpha=0.01, n=100, seed=3)]
     found = summarise_audit(json.loads(json.dumps(rows, allow_nan=False)), options)
     assert found == audit(tasks, options, alpha=0.01, n=100, seed=3)

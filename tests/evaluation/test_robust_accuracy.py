@@ -18,7 +18,7 @@ def values(estimates):
 def test_held_abstained_and_changed_are_counted_apart_and_only_if_right_before():
     queries = task([0.2, 0.2], labels=["a", "b"])
     boundary = distance_to_boundary(queries.images[0])
-    options = AttackOptions([boundary / 3, boundary, 3 * boundary])
+    options = AttackOptions(radii=[boundary / 3, boundary, 3 * boundary])
     found = robust_accuracy([queries], options, n=200, seed=0)
     assert json.loads(json.dumps(found, allow_nan=False)) == found
     (result,) = found["results"]
@@ -41,7 +41,7 @@ def test_each_rule_has_its_own_result():
     ("call", "message"),
     [
         (lambda: AttackOptions(radii=[0.1, 0]), "`radii`"),
-        (lambda: AttackOptions(methods=["cw"]), "some of random"),
+        (lambda: AttackOptions(methods=["cw"]), "should be 'random'"),
         (lambda: robust_accuracy([]), "at least one task"),
         (lambda: robust_accuracy([task([0.2])], alpha=2), "`alpha`"),
         (lambda: robust_accuracy([task([0.2], labels=["z"])]), "label 'z'"),

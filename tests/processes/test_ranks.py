@@ -5,7 +5,7 @@ import sys
 from subprocess import PIPE, Popen
 
 import pytest
-from lightning.fabric.plugins.environments.lightning import find_free_network_port
+from lightning_fabric.plugins.environments.lightning import find_free_network_port
 
 from tests.commands import ROOT, SMALL_BUDGET, run, summary, table
 from tests.jobs import TRAINING, TWO_RANKS, assert_same_certificates, finish, start
@@ -72,7 +72,7 @@ def test_local_jobs_run_at_once_and_train_once(tmp_path):
 
 def test_each_local_worker_sees_one_gpu_of_its_own(tmp_path):
     code = (
-        "import os, sys, pathlib; from fewshot_cert.cli.gpus import take_one_gpu; "
+        "import os, sys, pathlib; from fewshot_cert.cli.sweep import take_one_gpu; "
         "take_one_gpu(pathlib.Path(sys.argv[1])); "
         "print(os.environ['CUDA_VISIBLE_DEVICES']); input()"
     )

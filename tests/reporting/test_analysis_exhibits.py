@@ -2,11 +2,11 @@ import json
 
 import pytest
 
-from fewshot_cert.evaluation.attacks import Effort
+from fewshot_cert.evaluation.attacks import AttackBudget
 from fewshot_cert.evaluation.audit import AuditOptions, audit
 from fewshot_cert.evaluation.randomized_risk import RiskOptions, randomized_risk
 from fewshot_cert.evaluation.robust_accuracy import AttackOptions, robust_accuracy
-from fewshot_cert.reporting.analysis_headlines import (
+from fewshot_cert.reporting.analyses import (
     attack_headlines,
     audit_headlines,
     risk_headlines,
@@ -16,7 +16,7 @@ from fewshot_cert.reporting.audit_exhibits import audit_exhibits
 from fewshot_cert.reporting.risk_exhibits import risk_exhibits
 from tests.linear_truth import task
 
-QUICK = Effort(steps=2, final_steps=1, restarts=0)
+QUICK = AttackBudget(steps=2, final_steps=1, restarts=0)
 BAD_MATH = r"$\nonsense{$"
 
 
@@ -25,8 +25,10 @@ def stored(analysis, options, share=0.2, **settings):
 
 
 def test_attacks_are_drawn_over_the_certified_curve_alone_and_by_run():
-    first = stored(robust_accuracy, AttackOptions([0.1, 0.5], ["strong_pgd"], QUICK))
-    second = stored(robust_accuracy, AttackOptions([0.1], ["random"]))
+    first = stored(
+        robust_accuracy, AttackOptions(radii=[0.1, 0.5], methods=["strong_pgd"], effort=QUICK)
+    )
+    second = stored(robust_accuracy, AttackOptions(radii=[0.1], methods=["random"]))
     chart, table = attack_exhibits(first)
     certified, attacked = chart.figure.axes[0].lines
     assert (certified.get_ydata()[0], list(attacked.get_ydata())) == (100, [100, 100, 0])
@@ -40,7 +42,7 @@ def test_attacks_are_drawn_over_the_certified_curve_alone_and_by_run():
 
 
 def test_a_failed_audit_says_so_and_only_its_examples_show_images():
-    summary = stored(audit, AuditOptions(QUICK, bisections=0, inflation=3), alpha=1e-4)
+    summary = stored(audit, AuditOptions(effort=QUICK, bisections=0, inflation=3), alpha=1e-4)
     summary["examples"][0]["label"] = BAD_MATH
     table, radii, examples = audit_exhibits(summary)
     assert table.rows[0] == ["verdict", "FAILED with radii × 3"]
@@ -56,7 +58,7 @@ def test_an_audit_without_certificates_is_just_a_table():
 
 
 def test_every_exhibit_of_the_risk_says_that_it_is_another_classifier():
-    summary = stored(randomized_risk, RiskOptions([0.1], QUICK))
+    summary = stored(randomized_risk, RiskOptions(radii=[0.1], effort=QUICK))
     exhibits = risk_exhibits(summary)
     assert all("not the smoothed classifier" in exhibit.note for exhibit in exhibits)
     assert "says nothing" in exhibits[-1].rows[-1][1]

@@ -1,8 +1,8 @@
 import csv
 
-from fewshot_cert.evaluation.results import results
+from fewshot_cert.protocol.metrics import results
+from fewshot_cert.reporting.exhibits import plain_text
 from fewshot_cert.reporting.records import write_certificates
-from fewshot_cert.reporting.table_formats import plain_text
 from fewshot_cert.reporting.tables import results_table
 from tests.toys import record
 

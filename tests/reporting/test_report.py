@@ -6,11 +6,10 @@ from itertools import product
 import pytest
 from pylatexenc.latex2text import LatexNodes2Text
 
-from fewshot_cert.reporting.exhibits import Table
+from fewshot_cert.reporting.exhibits import Table, latex, markdown, plain_text
+from fewshot_cert.reporting.formats import read_csv, write_csv
 from fewshot_cert.reporting.records import read_run
 from fewshot_cert.reporting.series import Comparison
-from fewshot_cert.reporting.spreadsheet import read_csv, write_csv
-from fewshot_cert.reporting.table_formats import latex, markdown, plain_text
 from tests.commands import run, summary, table
 
 NAME = r"=<img src=x>|$\bad{a}_&%#[x](y)"

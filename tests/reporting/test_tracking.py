@@ -128,7 +128,7 @@ def test_without_a_login_it_goes_offline_in_one_line(checkpoint, tmp_path, stran
 
 @pytest.mark.slow
 def test_the_dashboard_command_needs_a_login(tmp_path, stranger):
-    code = "from fewshot_cert.cli.dashboard import main; main()"
+    code = "from fewshot_cert.cli.commands import dashboard; dashboard()"
     command = [sys.executable, "-c", code, "someone"]
     done = subprocess.run(command, cwd=ROOT, env=stranger, capture_output=True)
     assert done.returncode == 1
@@ -174,7 +174,7 @@ def test_the_dashboard_command_fails_in_one_line(stranger, key):
     command = [
         sys.executable,
         "-c",
-        "from fewshot_cert.cli.dashboard import main; main()",
+        "from fewshot_cert.cli.commands import dashboard; dashboard()",
         "someone",
     ]
     with serving(lambda request: (403, {}, b"{}")) as address:

@@ -9,9 +9,9 @@ from scipy.stats import beta, norm
 
 from fewshot_cert import SmoothedClassifier
 from fewshot_cert.smoothing.certifiers import CERTIFIERS
-from fewshot_cert.smoothing.goal import Goal
 from fewshot_cert.smoothing.heads import prototype
 from fewshot_cert.smoothing.margins import Draws, LinearHead
+from fewshot_cert.smoothing.stopping import StoppingRule
 from tests.exact_truth import on_circle
 from tests.toys import Function, between, centred, corners, enrolled
 
@@ -30,11 +30,11 @@ def drawn(prototypes, embeddings):
     return draws
 
 
-def decide(bound, draws, **goal):
+def decide(bound, draws, **stopping):
     certifier = CERTIFIERS[bound]
-    plan = certifier.plan(Goal(n=draws.count, max_samples=draws.count, **goal))
-    winner = certifier.winner(draws, plan)
-    return winner, None if winner is None else certifier.radius(draws, winner, plan)
+    spending = certifier.spending(StoppingRule(n=draws.count, max_samples=draws.count, **stopping))
+    winner = certifier.winner(draws, spending)
+    return winner, None if winner is None else certifier.radius(draws, winner, spending)
 
 
 @pytest.mark.parametrize("bound", ["lipschitz", "paper"])
@@ -63,7 +63,7 @@ def test_a_cycle_of_majorities_has_no_median_label():
 def test_votes_too_close_to_call_do_not_hand_the_plurality_to_a_third_class():
     angles = np.tile([0.0] * 9 + [np.pi / 2], 100)
     draws = drawn([[0, 1], [1, 0], [0.999, 0]], on_circle(angles))
-    assert CERTIFIERS["cohen"].winner(draws, CERTIFIERS["cohen"].plan(Goal())) is None
+    assert CERTIFIERS["cohen"].winner(draws, CERTIFIERS["cohen"].spending(StoppingRule())) is None
 
 
 def test_an_absurdly_small_alpha_still_gives_a_true_radius():
@@ -107,8 +107,8 @@ def test_paper_decides_as_intervals_on_paired_squared_distances_do():
 
 
 def test_paper_grows_by_n_up_to_half_a_million():
-    plan = CERTIFIERS["paper"].plan(Goal(n=1000))
-    assert plan.reads == tuple(range(1000, 500_001, 1000))
+    spending = CERTIFIERS["paper"].spending(StoppingRule(n=1000))
+    assert spending.reads == tuple(range(1000, 500_001, 1000))
 
 
 @pytest.mark.parametrize("bound", CERTIFIERS)

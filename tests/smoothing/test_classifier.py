@@ -9,7 +9,7 @@ import torch
 from torch import nn
 
 from fewshot_cert import SmoothedClassifier
-from fewshot_cert.encoders.conv4 import Conv4
+from fewshot_cert.encoders.networks import Conv4
 from tests.toys import SIGMA, Function, between, centred, corners, enrolled
 
 
@@ -124,14 +124,14 @@ def rarely_nan(images):
         (lambda: enrolled(head="svm"), "unknown head 'svm'"),
         (lambda: enrolled(rule="median", bound="probit"), "says nothing about the median rule"),
         (lambda: enrolled(batch_size=0), "`batch_size`"),
-        (lambda: enrolled().certify(corners(), alpha=0), "`alpha` must lie"),
-        (lambda: enrolled().predict(corners(), alpha=1), "`alpha` must lie"),
-        (lambda: enrolled().certify(corners(), n=0), "`n` must be"),
+        (lambda: enrolled().certify(corners(), alpha=0), "`alpha` should"),
+        (lambda: enrolled().predict(corners(), alpha=1), "`alpha` should"),
+        (lambda: enrolled().certify(corners(), n=0), "`n` should"),
         (lambda: enrolled().certify(corners(), n=100, radius=0.1), "not both"),
         (lambda: enrolled().certify(corners(), n=100, max_samples=50), "is below `n`"),
-        (lambda: enrolled().certify(corners(), radius=[]), "`radius` must be"),
-        (lambda: enrolled().certify(corners(), radius=-0.1), "`radius` must be"),
-        (lambda: enrolled().certify(corners(), seed="x"), "`seed` must be"),
+        (lambda: enrolled().certify(corners(), radius=[]), "`radius` should"),
+        (lambda: enrolled().certify(corners(), radius=-0.1), "`radius` should"),
+        (lambda: enrolled().certify(corners(), seed="x"), "`seed` should"),
         (lambda: enrolled().certify(corners() * 255), r"lie in \[0, 1\]"),
         (lambda: enrolled().certify(corners() - 0.5), r"lie in \[0, 1\]"),
         (lambda: enrolled().certify(corners() * torch.nan), "must be finite"),
@@ -176,7 +176,7 @@ def test_refusals_give_their_reason(call, reason):
 
 
 def test_importing_the_package_loads_no_training_stack():
-    heavy = {"lightning", "hydra", "wandb", "matplotlib", "torchmetrics"}
+    heavy = {"pytorch_lightning", "hydra", "wandb", "matplotlib", "torchmetrics"}
     code = f"import sys; from fewshot_cert import *; print(*{heavy} & set(sys.modules))"
     assert subprocess.check_output([sys.executable, "-c", code], text=True).split() == []
 

@@ -11,17 +11,17 @@ from fewshot_cert.bounds.betting import WinTest
 from fewshot_cert.bounds.intervals import clopper_pearson_lower, hoeffding_width, survival_band
 from fewshot_cert.bounds.radii import median_radius, probit_radius, quantile_radius
 from fewshot_cert.smoothing.certifiers import CERTIFIERS
-from fewshot_cert.smoothing.certifiers.nearest import least_of_larger, weakest
-from fewshot_cert.smoothing.goal import Goal
+from fewshot_cert.smoothing.certifiers.pairwise import least_of_larger, weakest
 from fewshot_cert.smoothing.margins import Draws, LinearHead
+from fewshot_cert.smoothing.stopping import StoppingRule
 
 CLASSES = 30
 
 
-def in_full(bound, head, embeddings, plan):
+def in_full(bound, head, embeddings, spending):
     """Class 0's radius, or None unless it passes against every rival."""
-    rivals, n, level = head.rivals(0), plan.looks[0], plan.look_level
-    test, radii = WinTest(plan.win_level / CLASSES, plan.max_samples), []
+    rivals, n, level = head.rivals(0), spending.looks[0], spending.look_level
+    test, radii = WinTest(spending.win_level / CLASSES, spending.max_samples), []
     for k, distance, t in zip(rivals.classes, rivals.distances, rivals.thresholds, strict=True):
         z = (embeddings @ (head.weights[0] - head.weights[k]) / distance).numpy()
         bets, against = (np.where(z > t, 1.0, -1.0), 0.0) if bound == "median" else (z, t)
@@ -49,13 +49,16 @@ def test_the_label_and_radius_are_those_of_every_rival_in_full(bound):
         spreads = torch.rand(6, generator=generator) ** 2 * (1 + seed % 3) / 2
         embeddings = functional.normalize(weights[0] + spreads * noise)
         head = LinearHead(weights, 0.05 * noise[:CLASSES, 0], range(CLASSES))
-        plan, draws = certifier.plan(Goal(n=(20, 100)[seed % 2], max_samples=400)), Draws(head)
+        spending, draws = (
+            certifier.spending(StoppingRule(n=(20, 100)[seed % 2], max_samples=400)),
+            Draws(head),
+        )
         for count in (100, 160, 400):
             draws.extend(embeddings[draws.count : count])
-            expected = in_full(bound, head, embeddings[:count], plan)
-            assert (certifier.winner(draws, plan) == 0) == (expected is not None)
+            expected = in_full(bound, head, embeddings[:count], spending)
+            assert (certifier.winner(draws, spending) == 0) == (expected is not None)
             if expected is not None:
-                assert certifier.radius(draws, 0, plan) == pytest.approx(expected, abs=1e-8)
+                assert certifier.radius(draws, 0, spending) == pytest.approx(expected, abs=1e-8)
                 named += 1
     assert 10 < named < 70
 
@@ -66,8 +69,8 @@ def test_a_rival_that_only_its_spread_makes_hard_still_blocks_the_label(bound):
     steady, wild = np.full(200, 0.3), np.tile([0.95, 0.95, 0.95, -0.1, -0.1, -0.95, 0.95, -0.1], 25)
     draws = Draws(LinearHead(weights, torch.zeros(3), "abc"))
     draws.extend(torch.tensor(np.stack([steady, wild], axis=1)[:64]))
-    assert draws.contest(0, 64).rough_means().argmin() == 0
-    assert CERTIFIERS[bound].winner(draws, CERTIFIERS[bound].plan(Goal())) is None
+    assert draws.margins(0, 64).rough_means().argmin() == 0
+    assert CERTIFIERS[bound].winner(draws, CERTIFIERS[bound].spending(StoppingRule())) is None
 
 
 @given(st.lists(st.tuples(*[st.sampled_from([0, 0.3, 0.5, 0.9, 1])] * 3), min_size=1, max_size=8))

@@ -26,8 +26,10 @@ def test_noise_is_unclipped_gaussian_and_never_repeats():
 def test_the_encoder_gets_noise_of_size_sigma_in_float32():
     seen = []
     sampler = Sampler(Function(lambda x: seen.append(x) or centred()(x)), 0.3)
-    sampler.noisy((255 * IMAGE).to(torch.uint8), seed=0)(0, 50)
-    batch = max((x for x in seen[::-1] if isinstance(x, torch.Tensor)), key=len)
+    embeddings = sampler.noisy((255 * IMAGE).to(torch.uint8), seed=0)
+    seen.clear()  # of the checks on the encoder
+    embeddings(0, 50)
+    batch = max((x for x in seen if isinstance(x, torch.Tensor)), key=len)
     assert batch.dtype == torch.float32
     assert (batch.mean(), batch.std()) == pytest.approx((0.9, 0.3), abs=0.005)
 

@@ -7,8 +7,7 @@ from torch import nn
 
 from fewshot_cert import InputError, SmoothedClassifier, load_encoder
 from fewshot_cert.encoders.checkpoint import read_checkpoint, write_checkpoint
-from fewshot_cert.encoders.conv4 import Conv4
-from fewshot_cert.encoders.resnet12 import ResNet12
+from fewshot_cert.encoders.networks import Conv4, ResNet12
 from fewshot_cert.encoders.tensor_files import read_tensor_file, write_tensor_file
 from tests.toys import SIGMA, centred, corners, enrolled
 

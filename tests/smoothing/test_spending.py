@@ -5,7 +5,7 @@ import pytest
 
 from fewshot_cert.bounds.betting import WinTest
 from fewshot_cert.smoothing.certifiers import CERTIFIERS, cohen, mean, median, paper
-from fewshot_cert.smoothing.goal import Goal
+from fewshot_cert.smoothing.stopping import StoppingRule
 from tests.toys import between, enrolled
 
 ALPHA, CLASSES, LIMIT = 0.01, 3, 3000
@@ -39,18 +39,22 @@ def spent(monkeypatch):
 @pytest.mark.parametrize("call", CALLS)
 @pytest.mark.parametrize("bound", CERTIFIERS)
 def test_the_levels_of_all_possible_tests_and_looks_sum_to_alpha(bound, call, spent):
-    goal = Goal(ALPHA, max_samples=LIMIT, **CALLS[call])
-    plan = CERTIFIERS[bound].plan(goal)
+    stopping = StoppingRule(alpha=ALPHA, max_samples=LIMIT, **CALLS[call])
+    spending = CERTIFIERS[bound].spending(stopping)
     for share in (0.0, 0.4, 0.48, 0.5):
-        enrolled(bound=bound)._answer(between(share), goal, seed=0)
+        list(enrolled(bound=bound)._certificates(between(share), stopping, seed=0))
 
-    chances = {"win test": CLASSES, "distances": CLASSES * len(plan.reads), "look": len(plan.looks)}
+    chances = {
+        "win test": CLASSES,
+        "distances": CLASSES * len(spending.reads),
+        "look": len(spending.looks),
+    }
     levels = {kind: max(level for _, level in uses) for kind, uses in spent.items() if uses}
     assert sum(chances[kind] * level for kind, level in levels.items()) == pytest.approx(ALPHA)
 
     choosing = 100 if bound == "cohen" else 0
-    assert {size + choosing for size, _ in spent["look"]} <= set(plan.looks)
-    assert {size for size, _ in spent["distances"]} <= set(plan.reads)
+    assert {size + choosing for size, _ in spent["look"]} <= set(spending.looks)
+    assert {size for size, _ in spent["distances"]} <= set(spending.reads)
 
 
 @pytest.mark.parametrize("bound", ["quantile", "probit", "lipschitz", "median"])
@@ -72,7 +76,7 @@ def test_a_single_read_names_the_median_winner_by_an_exact_test_at_the_same_leve
 @pytest.mark.parametrize("bound", CERTIFIERS)
 def test_reads_ascend_within_the_limit_and_include_the_looks(bound, limit):
     for call in ({}, {"n": 1}, {"n": limit}, {"radii": (0.1,)}):
-        plan = CERTIFIERS[bound].plan(Goal(max_samples=limit, **call))
-        assert (np.diff(plan.reads, prepend=0) > 0).all()
-        assert plan.max_samples <= limit
-        assert set(plan.looks) <= set(plan.reads)
+        spending = CERTIFIERS[bound].spending(StoppingRule(max_samples=limit, **call))
+        assert (np.diff(spending.reads, prepend=0) > 0).all()
+        assert spending.max_samples <= limit
+        assert set(spending.looks) <= set(spending.reads)

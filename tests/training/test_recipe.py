@@ -3,8 +3,8 @@ import pytest
 import torch
 from torch.distributions import Categorical, kl_divergence
 
-from fewshot_cert.training.augmentation import cropped, flipped
 from fewshot_cert.training.losses import consistency, estimated_radii, misalignment, radius_hinge
+from fewshot_cert.training.module import cropped, flipped
 from fewshot_cert.training.muon import orthogonalised
 
 

@@ -2,14 +2,14 @@ from types import SimpleNamespace
 
 import pytest
 import torch
-from lightning import Callback, Trainer
+from pytorch_lightning import Callback, Trainer
 
 from fewshot_cert.data.episodes import Episodes
-from fewshot_cert.encoders.conv4 import Conv4
-from fewshot_cert.evaluation.protocol import Protocol
+from fewshot_cert.encoders.networks import Conv4
+from fewshot_cert.protocol.protocol import Protocol
 from fewshot_cert.smoothing.certifiers import CERTIFIERS
-from fewshot_cert.smoothing.goal import Goal
 from fewshot_cert.smoothing.heads import HEADS, prototype
+from fewshot_cert.smoothing.stopping import StoppingRule
 from fewshot_cert.training.certification import CertificationCallback
 from fewshot_cert.training.datamodule import EpisodeDataModule, Pretraining
 from fewshot_cert.training.module import FewShotModule
@@ -21,19 +21,32 @@ pytestmark = pytest.mark.filterwarnings("ignore:.*many workers", "ignore:.*LeafS
 def module(head=prototype, **choices):
     torch.manual_seed(0)
     recipe = Recipe(
-        head, 0.25, noise_probability=0.3, learning_rate=2e-3, temperature=1, seed=0, **choices
+        head=head,
+        sigma=0.25,
+        noise_probability=0.3,
+        learning_rate=2e-3,
+        temperature=1,
+        seed=0,
+        **choices,
     )
     encoder = Conv4(channels=1, image_size=16)
-    return FewShotModule(encoder, encoder.architecture, recipe, {})
+    return FewShotModule(encoder, recipe)
 
 
 def episodes(glyphs, split):
     return Episodes(glyphs.splits[split], ways=5, shots=2, queries=3, seed=0)
 
 
-def callback(glyphs, goal=None):
+def callback(glyphs, stopping=None):
     certifiers = (CERTIFIERS["quantile"], CERTIFIERS["median"])
-    protocol = Protocol(2, prototype, certifiers, goal or Goal(0.05, 32, (), 32), 0.25, 0)
+    protocol = Protocol(
+        2,
+        prototype,
+        certifiers,
+        stopping or StoppingRule(alpha=0.05, n=32, max_samples=32),
+        0.25,
+        0,
+    )
     return CertificationCallback(episodes(glyphs, "val"), protocol)
 
 
@@ -150,7 +163,7 @@ def test_the_callback_logs_each_bound_and_skips_the_sanity_check(glyphs):
 
 
 def test_the_callback_runs_when_max_steps_cuts_an_epoch_short_and_can_stop_early(glyphs):
-    certification = callback(glyphs, Goal(0.05, radii=(0.1,), max_samples=300))
+    certification = callback(glyphs, StoppingRule(alpha=0.05, radii=(0.1,), max_samples=300))
     logged = fit(glyphs, module(), [certification], steps=50, max_steps=2)
     assert "val/median/certified_accuracy@0.1" in logged
     assert logged["val/median/samples"] < 300

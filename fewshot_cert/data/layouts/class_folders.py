@@ -3,7 +3,7 @@
 from pathlib import Path
 
 from fewshot_cert.data.layouts import Known
-from fewshot_cert.data.layouts.text_files import read_class_list
+from fewshot_cert.data.layouts.tables import read_class_list
 from fewshot_cert.data.source import Picture, Source, declared_splits, files_source
 from fewshot_cert.errors import InputError
 from fewshot_cert.images.files import (

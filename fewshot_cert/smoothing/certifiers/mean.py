@@ -2,18 +2,28 @@
 
 import math
 from abc import abstractmethod
+from functools import partial
 
 import numpy as np
 
 from fewshot_cert.bounds import Array
 from fewshot_cert.bounds.betting import WinTest
-from fewshot_cert.bounds.budget import Plan
-from fewshot_cert.bounds.forecast import hoped_mean, hoped_probability
-from fewshot_cert.bounds.intervals import hoeffding_width, survival_band
+from fewshot_cert.bounds.intervals import (
+    hoeffding_width,
+    hoped_mean,
+    hoped_probability,
+    survival_band,
+)
 from fewshot_cert.bounds.radii import lipschitz_radius, probit_radius, quantile_radius
-from fewshot_cert.smoothing.certifiers.nearest import Weakest, least_of_larger, weakest
-from fewshot_cert.smoothing.certifiers.pairwise import PairwiseCertifier, win_test
-from fewshot_cert.smoothing.contest import Contest, Indices
+from fewshot_cert.bounds.spending import AlphaSpending
+from fewshot_cert.smoothing.certifiers.pairwise import (
+    PairwiseCertifier,
+    Weakest,
+    least_of_larger,
+    weakest,
+    win_test,
+)
+from fewshot_cert.smoothing.margins import Indices, PairwiseMargins
 
 _TESTED_AT_ONCE = 2**14  # margins
 
@@ -21,52 +31,55 @@ _TESTED_AT_ONCE = 2**14  # margins
 class _MeanRule(PairwiseCertifier):
     """The win test bets on Z itself."""
 
-    def radius_from_mean(self, mean: Array, thresholds: Array) -> Array:
-        """The radii that follow from lower bounds on E Z."""
-        return probit_radius(mean, thresholds)
+    radius_from_mean = staticmethod(probit_radius)  # from lower bounds on E Z
 
     @abstractmethod
     def perfect_look(self, n: int, level: float, thresholds: Array) -> Array:
         """What a look gives when all n margins are 1."""
 
-    def leads(self, contest: Contest) -> Array:
-        return contest.rough_means() - contest.thresholds
+    def leads(self, margins: PairwiseMargins) -> Array:
+        return margins.rough_means() - margins.thresholds
 
-    def passes(self, contest: Contest, test: WinTest) -> bool:
+    def passes(self, margins: PairwiseMargins, test: WinTest) -> bool:
         def beats(among: Indices) -> bool:
-            return test.passes(contest.margins(among), contest.thresholds[among, None])
+            return test.passes(margins.values(among), margins.thresholds[among, None])
 
         # While the label is in doubt the closest rival nearly always fails, and spares the rest.
-        closest_first = np.argsort(self.leads(contest))
+        closest_first = np.argsort(self.leads(margins))
         if not beats(closest_first[:1]):
             return False
-        sure = test.sure_mean(contest.count, *contest.moments()) >= contest.thresholds
+        sure = test.sure_mean(margins.count, *margins.moments()) >= margins.thresholds
         rest = closest_first[1:][~sure[closest_first[1:]]]
-        step = math.ceil(_TESTED_AT_ONCE / contest.count)
+        step = math.ceil(_TESTED_AT_ONCE / margins.count)
         return all(beats(rest[start : start + step]) for start in range(0, len(rest), step))
 
-    def tested(self, contest: Contest, test: WinTest, rival: int, known: float) -> float:
-        (margins,), threshold = contest.margins(np.array([rival])), contest.thresholds[rival]
-        if self.radius_from_mean(margins.mean(), threshold) <= known:
+    def tested(self, margins: PairwiseMargins, test: WinTest, rival: int, known: float) -> float:
+        (values,), threshold = margins.values(np.array([rival])), margins.thresholds[rival]
+        if self.radius_from_mean(values.mean(), threshold) <= known:
             return known  # a lower bound on the mean would give less still
-        mean = test.lower_mean(margins, threshold)
+        mean = test.lower_mean(values, threshold)
         return max(known, self.radius_from_mean(np.array(mean), threshold).item())
 
-    def tested_floors(self, contest: Contest, test: WinTest) -> Array:
-        means = test.sure_mean(contest.count, *contest.moments())
-        return self.radius_from_mean(means, contest.thresholds)
+    def tested_floors(self, margins: PairwiseMargins, test: WinTest) -> Array:
+        means = test.sure_mean(margins.count, *margins.moments())
+        return self.radius_from_mean(means, margins.thresholds)
 
     def hoped_from_mean(
-        self, contest: Contest, plan: Plan, among: Indices | slice = slice(None)
+        self,
+        margins: PairwiseMargins,
+        spending: AlphaSpending,
+        among: Indices | slice = slice(None),
     ) -> Array:
-        mean = hoped_mean(contest.margins(among), final_n=plan.max_samples, level=plan.look_level)
-        return self.radius_from_mean(mean, contest.thresholds[among])
+        mean = hoped_mean(
+            margins.values(among), final_n=spending.max_samples, level=spending.look_level
+        )
+        return self.radius_from_mean(mean, margins.thresholds[among])
 
-    def ceiling(self, threshold: float, classes: int, plan: Plan) -> float:
-        n, thresholds = plan.max_samples, np.array([threshold])
-        mean = win_test(plan, classes).lower_mean(np.ones(1), threshold, repeats=n)
+    def ceiling(self, threshold: float, classes: int, spending: AlphaSpending) -> float:
+        n, thresholds = spending.max_samples, np.array([threshold])
+        mean = win_test(spending, classes).lower_mean(np.ones(1), threshold, repeats=n)
         from_test = self.radius_from_mean(np.array(mean), thresholds)
-        return max(self.perfect_look(n, plan.look_level, thresholds).item(), from_test.item())
+        return max(self.perfect_look(n, spending.look_level, thresholds).item(), from_test.item())
 
 
 class Quantile(_MeanRule):
@@ -74,23 +87,25 @@ class Quantile(_MeanRule):
 
     rule, bound = "mean", "quantile"
 
-    def look(self, contest: Contest, level: float, among: Indices) -> Weakest:
-        ranks, survival = survival_band(contest.count, level)
-        return quantile_radius(contest.quantiles(ranks)[among], survival, contest.thresholds[among])
+    def look(self, margins: PairwiseMargins, level: float, among: Indices) -> Weakest:
+        ranks, survival = survival_band(margins.count, level)
+        return quantile_radius(margins.quantiles(ranks)[among], survival, margins.thresholds[among])
 
-    def hoped_look(self, contest: Contest, plan: Plan) -> float:
-        n = contest.count
-        ranks, _ = survival_band(n, plan.look_level)
+    def hoped_look(self, margins: PairwiseMargins, spending: AlphaSpending) -> float:
+        n = margins.count
+        ranks, _ = survival_band(n, spending.look_level)
         survival = hoped_probability(
-            n - ranks + 1, n, final_n=plan.max_samples, level=plan.look_level / len(ranks)
+            n - ranks + 1, n, final_n=spending.max_samples, level=spending.look_level / len(ranks)
         )
-        quantiles, thresholds = contest.quantiles(ranks), contest.thresholds
+        quantiles, thresholds = margins.quantiles(ranks), margins.thresholds
         return least_of_larger(
             len(thresholds),
             lambda among: quantile_radius(quantiles[among], survival, thresholds[among]),
             # What the win test could give.
-            lambda k, known: max(known, self.hoped_from_mean(contest, plan, np.array([k])).item()),
-            lambda: self.hoped_from_mean(contest, plan),
+            lambda k, known: max(
+                known, self.hoped_from_mean(margins, spending, np.array([k])).item()
+            ),
+            partial(self.hoped_from_mean, margins, spending),
         )
 
     def perfect_look(self, n: int, level: float, thresholds: Array) -> Array:
@@ -103,15 +118,15 @@ class Probit(_MeanRule):
 
     rule, bound = "mean", "probit"
 
-    def looks(self, contest: Contest, level: float) -> Array:
-        width = hoeffding_width(contest.count, level, span=2)
-        return self.radius_from_mean(contest.means() - width, contest.thresholds)
+    def looks(self, margins: PairwiseMargins, level: float) -> Array:
+        width = hoeffding_width(margins.count, level, span=2)
+        return self.radius_from_mean(margins.means() - width, margins.thresholds)
 
-    def look(self, contest: Contest, level: float, among: Indices) -> Weakest:
-        return weakest(self.looks(contest, level)[among])
+    def look(self, margins: PairwiseMargins, level: float, among: Indices) -> Weakest:
+        return weakest(self.looks(margins, level)[among])
 
-    def hoped_look(self, contest: Contest, plan: Plan) -> float:
-        return self.hoped_from_mean(contest, plan).min()
+    def hoped_look(self, margins: PairwiseMargins, spending: AlphaSpending) -> float:
+        return self.hoped_from_mean(margins, spending).min()
 
     def perfect_look(self, n: int, level: float, thresholds: Array) -> Array:
         return self.radius_from_mean(np.ones(1) - hoeffding_width(n, level, span=2), thresholds)
@@ -121,6 +136,4 @@ class Lipschitz(Probit):
     """From a lower bound on E Z and the Lipschitz constant of the smoothed embedding."""
 
     bound = "lipschitz"
-
-    def radius_from_mean(self, mean: Array, thresholds: Array) -> Array:
-        return lipschitz_radius(mean, thresholds)
+    radius_from_mean = staticmethod(lipschitz_radius)

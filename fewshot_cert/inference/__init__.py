@@ -1,0 +1,1 @@
+"""A module becomes a checked, fast function: its form, its precision and its batches."""

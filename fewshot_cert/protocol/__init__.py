@@ -1,0 +1,1 @@
+"""Certifying over episodes: shared draws, metrics and intervals."""

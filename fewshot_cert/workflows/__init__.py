@@ -1,0 +1,1 @@
+"""Training, evaluating and reporting, as Python calls that take the commands' keys."""
