@@ -3,7 +3,8 @@
     python -m benchmarks.photos DATA/photos/test [--device cuda --precision float16]
 
 The folder holds sets, and each set holds a folder for each class. Episodes are 5-way, the rule is
-the median, and α is 0.001. The 1-shot and 5-shot episodes share their queries and their draws.
+the median, and α is 0.001. Sampling stops once each radius is settled. The 1-shot and 5-shot
+episodes share their queries and their draws.
 """
 
 import argparse
@@ -17,7 +18,7 @@ from tabulate import tabulate
 from torch import nn
 
 from fewshot_cert import load_encoder, pretrained_encoder
-from fewshot_cert.data.episodes import PooledEpisodes
+from fewshot_cert.data.episodes import Episodes
 from fewshot_cert.data.photos import labelled_split
 from fewshot_cert.encoders.checkpoint import defaults_of
 from fewshot_cert.images.files import subfolders
@@ -33,8 +34,7 @@ from fewshot_cert.smoothing.sampler import Sampler
 from fewshot_cert.smoothing.stopping import StoppingRule
 
 SHOTS = (5, 1)
-RADII_IN_SIGMAS = (0, 1, 2)
-Series = list[PooledEpisodes]  # of one set, for each number of shots
+Series = list[Episodes]  # of one set, for each number of shots
 
 
 def main() -> None:
@@ -46,9 +46,10 @@ def main() -> None:
     parser.add_argument("--backbone", help="a folder that holds DINOv2-small")
     parser.add_argument("--encoders", nargs="+", default=["adapted", "frozen"])
     parser.add_argument("--sigmas", nargs="+", type=float, default=[0, 0.25, 0.5])
-    parser.add_argument("--pool", type=int, default=200, help="query photos of each set")
-    parser.add_argument("--episodes", type=int, default=200, help="of each set")
-    parser.add_argument("--n", type=int, default=1000, help="draws of each query")
+    parser.add_argument("--radii", nargs="+", type=float, default=[0, 1, 2], help="in units of σ")
+    parser.add_argument("--episodes", type=int, default=12, help="of each set, with 5 queries each")
+    parser.add_argument("--max-samples", type=int, default=1000, help="of each query")
+    parser.add_argument("--cache", type=Path, help="a folder, with which a stopped run goes on")
     parser.add_argument("--device", default="cpu")
     parser.add_argument("--precision")
     options = parser.parse_args()
@@ -58,13 +59,12 @@ def main() -> None:
     sets = {}
     for folder in subfolders(options.folder):
         split = labelled_split(folder, "test", image_size=side, channels=3)
-        shape = {"ways": 5, "queries": 1, "seed": 0, "pool": options.pool}
-        sets[folder.name] = [PooledEpisodes(split, shots=shots, **shape) for shots in SHOTS]
-    stopping = StoppingRule.to_certify(
-        alpha=1e-3, n=options.n, radius=None, max_samples=options.n, tolerance=0
-    )
+        shape = {"ways": 5, "queries": 1, "seed": 0}
+        sets[folder.name] = [Episodes(split, shots=shots, **shape) for shots in SHOTS]
     rule, head = (certifier_for(rule="median"),), head_named(defaults.head)
-    protocol = Protocol(options.episodes, head, rule, stopping, defaults.sigma, seed=0)
+    protocol = Protocol(options.episodes, head, rule, StoppingRule(), defaults.sigma, seed=0)
+    scratch = tempfile.TemporaryDirectory()
+    cache = ResultCache(options.cache or Path(scratch.name))
 
     for name in options.encoders:
         model = options.backbone or "facebook/dinov2-small"
@@ -72,8 +72,11 @@ def main() -> None:
         encoder = at_precision(encoder.to(options.device), options.precision)
         for sigma in options.sigmas:
             if sigma:
-                noisy = replace(protocol, sigma=sigma, support_draws=defaults.support_draws)
-                columns = [list(certified(encoder, series, noisy)) for series in sets.values()]
+                radii = tuple(share * sigma for share in options.radii)
+                stopping = StoppingRule(radii=radii, max_samples=options.max_samples)
+                changes = {"sigma": sigma, "support_draws": defaults.support_draws}
+                noisy = replace(protocol, stopping=stopping, **changes)
+                columns = [list(certified(encoder, each, noisy, cache)) for each in sets.values()]
             else:
                 columns = [list(plain(encoder, series, protocol)) for series in sets.values()]
             rows = [
@@ -85,20 +88,20 @@ def main() -> None:
 
 
 def certified(
-    encoder: nn.Module, series: Series, protocol: Protocol
+    encoder: nn.Module, series: Series, protocol: Protocol, cache: ResultCache
 ) -> Iterator[tuple[str, float, str]]:
-    radii = [share * protocol.sigma for share in RADII_IN_SIGMAS]
-    with tempfile.TemporaryDirectory() as folder:
-        others = [(episodes, protocol) for episodes in series]
-        sharing = Sharing(cache=ResultCache(Path(folder)), companions=others)
-        for episodes in series:
-            (result,) = results(
-                certify_episodes(encoder, episodes, protocol, sharing=sharing), radii
+    sharing = Sharing(cache=cache, companions=[(episodes, protocol) for episodes in series])
+    for episodes in series:
+        records = certify_episodes(encoder, episodes, protocol, sharing=sharing)
+        (result,) = results(records, protocol.radii)
+        for radius, share in zip(result.radii, result.certified_accuracy, strict=True):
+            value, low, high = (100 * each for each in (share.value, share.low, share.high))
+            yield (
+                f"{episodes.shots}-shot, r = {radius:g}",
+                value,
+                f"{value:.1f} [{low:.0f}, {high:.0f}]",
             )
-            for radius, share in zip(radii, result.certified_accuracy, strict=True):
-                value, low, high = (100 * each for each in (share.value, share.low, share.high))
-                text = f"{value:.1f} [{low:.1f}, {high:.1f}]"
-                yield f"{episodes.shots}-shot, r = {radius:g}", value, text
+        yield f"{episodes.shots}-shot, draws", result.samples.value, f"{result.samples.value:.0f}"
 
 
 def plain(

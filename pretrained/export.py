@@ -32,6 +32,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("checkpoint", type=Path)
     parser.add_argument("command", help="the one that trained it")
+    parser.add_argument("--image-size", type=int, help="of `photos`, if it was trained at another")
     options = parser.parse_args()
     checkpoint = read_checkpoint(options.checkpoint)
     dataset, encoder = checkpoint.settings["dataset"], checkpoint.settings["encoder"]
@@ -44,7 +45,10 @@ def main() -> None:
         write_checkpoint(path, checkpoint.encoder, settings=settings)
     else:
         factors = read_tensor_file(options.checkpoint).under(ADAPTER)
-        write_adapter(path, replace(checkpoint, settings=settings), factors, backbone=BACKBONE)
+        side = options.image_size or checkpoint.architecture["image_size"]
+        architecture = checkpoint.architecture | {"image_size": side, "resolution": side}
+        shipped = replace(checkpoint, architecture=architecture, settings=settings)
+        write_adapter(path, shipped, factors, backbone=BACKBONE)
 
 
 if __name__ == "__main__":

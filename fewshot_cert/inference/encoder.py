@@ -82,10 +82,13 @@ class InferenceEncoder:
         if image.shape in self._routes:
             return
         probes = probe_images(image.to(self.device), sigma)
+        # Our own architectures are known to keep images apart, and may be dear to run.
+        guarded, probes = (False, probes[1:3]) if self._frozen.is_built_in else (True, probes)
         with self._frozen.evaluating():
             try:
-                dimension = self._plain(probes).shape[1]
-                require_independence(self._plain.unit_embeddings, probes, self.tolerance)
+                expected = self._plain.unit_embeddings(probes)
+                if guarded:
+                    require_independence(self._plain.unit_embeddings, probes, self.tolerance)
             except InputError:
                 raise
             except Exception as error:  # the user's code, which can refuse in any way
@@ -100,13 +103,13 @@ class InferenceEncoder:
                 behaviour = self._plain.unit_embeddings(fixed).mul(_FINGERPRINT_LEVELS).round()
                 self.fingerprint = fingerprint([self.fingerprint, behaviour.long()])
             form = fastest_form(
-                self._frozen.module, self._plain, probes, on_cpu=not self._accelerated
+                self._frozen.module, self._plain, probes, expected, on_cpu=not self._accelerated
             )
-            route = self._route(form, dimension, probes)
+            route = self._route(form, expected.shape[1], probes)
             # Again as it will really run, since a dependence may show only in a full batch.
             with suppress(RuntimeError):  # too little memory, and so the batches will shrink
                 full, embed = next(packed([probes], route.piece_size)), form.unit_embeddings
-                if not ignores_batch_mates(embed, full, embed(full)):
+                if guarded and not ignores_batch_mates(embed, full, embed(full)):
                     raise InputError(DEPENDS_ON_BATCH)
             self._routes[image.shape] = route
 

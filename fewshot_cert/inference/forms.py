@@ -44,9 +44,11 @@ class Form:
         return unit_length(self(images))
 
 
-def fastest_form(module: nn.Module, plain: Form, probes: Tensor, *, on_cpu: bool) -> Form:
+def fastest_form(
+    module: nn.Module, plain: Form, probes: Tensor, expected: Tensor, *, on_cpu: bool
+) -> Form:
     """Chosen by rule and never by timing, so that a seeded run repeats to the last bit."""
-    expected, tolerance = plain.unit_embeddings(probes), rounding_tolerance(plain.dtype)
+    tolerance = rounding_tolerance(plain.dtype)
 
     def matches(make: Callable[[], Form], tolerance: float) -> Form | None:
         with suppress(Exception):  # tracing runs the user's code, which can fail in any way

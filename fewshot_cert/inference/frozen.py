@@ -7,7 +7,7 @@ from typing import Any, Literal, get_args
 import torch
 from torch import nn
 
-from fewshot_cert.encoders.architectures import encoder_fingerprint
+from fewshot_cert.encoders.architectures import OWN, describe, encoder_fingerprint
 from fewshot_cert.encoders.fingerprint import is_opaque, weights_fingerprint
 from fewshot_cert.encoders.modules import (
     copy_if_faithful,
@@ -38,7 +38,8 @@ class FrozenModule:
         self.module = copy_if_faithful(module)
         self._watched_weights = weights_fingerprint(module) if self.module is module else None
         self.fingerprint = encoder_fingerprint(module)
-        self.is_opaque = is_opaque(module)
+        self.is_built_in = describe(module)["name"] != OWN  # then none of the user's code runs
+        self.is_opaque = not self.is_built_in and is_opaque(module)
         like = first_weight(module)
         self.device, self.dtype = like.device, like.dtype
 
