@@ -5,7 +5,7 @@ BIN := .venv/bin
 INSTALL := $(BIN)/python -m pip install --quiet --constraint constraints.txt --editable
 L2L := .venv-learn2learn
 
-.PHONY: install run test test-slow test-install lint benchmark gpu learn2learn test-learn2learn
+.PHONY: install run test test-slow test-install test-lowest lint benchmark gpu learn2learn test-learn2learn
 
 install: .venv/.installed
 
@@ -28,6 +28,14 @@ test-slow: install
 # Installs the last commit afresh, from a wheel and from a git URL, which takes minutes.
 test-install:
 	PYTHON=$(PYTHON) .ci/check-install
+
+# Each dependency at its lower bound.
+test-lowest: install
+	$(BIN)/python -m pip install --quiet uv
+	$(BIN)/uv venv --quiet --allow-existing .venv-lowest
+	$(BIN)/uv pip install --quiet --python .venv-lowest --resolution lowest-direct --editable .
+	$(BIN)/uv pip install --quiet --python .venv-lowest hypothesis pytest pytest-xdist
+	OMP_NUM_THREADS=1 .venv-lowest/bin/python -m pytest --numprocesses 2 --dist loadfile $(ARGS)
 
 lint: install
 	$(BIN)/ruff check .

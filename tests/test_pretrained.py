@@ -5,7 +5,8 @@ import torch
 
 from fewshot_cert import load_encoder
 from fewshot_cert.encoders.checkpoint import read_checkpoint
-from fewshot_cert.encoders.shipped import SHIPPED
+from fewshot_cert.encoders.shipped import PINNED, SHIPPED
+from fewshot_cert.encoders.tensor_files import read_tensor_file
 from tests.commands import ROOT, SMALL_BUDGET, run, summary
 
 FROM_SCRATCH = SHIPPED[1:]
@@ -41,3 +42,14 @@ def test_a_users_file_comes_before_a_shipped_name_but_a_folder_does_not(tmp_path
     (tmp_path / "mini_imagenet").mkdir()
     assert load_encoder("cifar_fs").input_shape == (1, 32, 32)
     assert load_encoder("mini_imagenet").input_shape == (3, 84, 84)
+
+
+def test_photos_is_small_and_carries_its_defaults_and_its_terms():
+    header = read_tensor_file(file_of("photos")).header
+    settings = header["settings"]
+    assert file_of("photos").stat().st_size < 5e6
+    assert header["backbone"] in PINNED
+    assert header["architecture"]["image_size"] == 224
+    assert (settings["sigma"], settings["head"], settings["support_draws"]) == (0.25, "ridge", 8)
+    assert "experiment=adapt" in settings["command"]
+    assert "CC BY 2.0" in settings["terms"]

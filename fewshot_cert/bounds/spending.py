@@ -18,6 +18,10 @@ class AlphaSpending:
     radius_level: float = 0.0  # all looks together
     set_aside: int = 0  # first draws that choose a class, and that no look may count
 
+    def __post_init__(self) -> None:
+        if self.looks and self.reads[0] < self.looks[0]:
+            raise ValueError("no read may come before the first look, since it would have none")
+
     @property
     def max_samples(self) -> int:
         return self.reads[-1]

@@ -10,7 +10,7 @@ from fewshot_cert.encoders.fingerprint import fingerprint, layers_fingerprint
 from fewshot_cert.encoders.huggingface import HuggingFace
 from fewshot_cert.encoders.modules import eager, has_hooks
 from fewshot_cert.encoders.networks import Backbone, Conv4, ResNet6, ResNet12
-from fewshot_cert.encoders.resized import Resized, taking
+from fewshot_cert.encoders.resized import Resize, Resized, taking
 from fewshot_cert.encoders.weights import fill, stable_weights
 from fewshot_cert.errors import InputError
 from fewshot_cert.validation import first_problem
@@ -55,7 +55,11 @@ def describe(encoder: nn.Module, shape: tuple[int, ...] | None = None) -> dict[s
     if isinstance(encoder, Backbone) and _is_as_built(encoder):
         return encoder.architecture
     size = {"channels": shape[0], "image_size": shape[1]} if shape and shape[1] == shape[2] else {}
-    if type(encoder) is Resized and (inner := describe(encoder.encoder))["name"] != OWN:
+    if (
+        type(encoder) is Resized
+        and _only_resizes(encoder)
+        and (inner := describe(encoder.encoder))["name"] != OWN
+    ):
         channels, side, _ = encoder.input_shape
         return {"name": _RESIZED, "channels": channels, "image_size": side, "encoder": inner}
     return {"name": OWN, "class": type(encoder).__qualname__, **size}
@@ -72,6 +76,11 @@ def encoder_fingerprint(encoder: nn.Module) -> str:
     return layers_fingerprint(encoder)
 
 
+def _only_resizes(wrapper: Resized) -> bool:
+    is_patched = any("forward" in vars(part) for part in (wrapper, wrapper.resize))
+    return type(wrapper.resize) is Resize and not (is_patched or has_hooks(wrapper))
+
+
 def _is_as_built(encoder: Backbone) -> bool:
     """False for a subclass, and once a layer has been swapped or hooked."""
     try:
@@ -79,7 +88,7 @@ def _is_as_built(encoder: Backbone) -> bool:
     except InputError:
         return False
     return (
-        type(twin) is type(encoder)
+        list(map(type, twin.modules())) == list(map(type, encoder.modules()))
         and not has_hooks(encoder)
         and layers_fingerprint(twin) == layers_fingerprint(encoder)
     )

@@ -76,6 +76,9 @@ class InferenceEncoder:
         self._frozen.require_unchanged()
         return self._frozen.module
 
+    def require_unchanged(self) -> None:
+        self._frozen.require_unchanged()
+
     def prepare(self, image: Tensor, sigma: float) -> None:
         """Check the encoder and pick its form, once for each image shape."""
         self._frozen.require_unchanged()
@@ -195,9 +198,8 @@ class InferenceEncoder:
             firsts = (piece.spot_check() for piece in pieces if piece.spot_check)
             return [self._plain(image.to(self.device)) for image in firsts]
 
-        if (
-            route.form.thread_batch
-        ):  # one job for all the checks, since threads can't share the module
+        if route.form.thread_batch:
+            # One job for all the checks, since threads can't share the module.
             jobs: list[Callable[[], list[Tensor]]] = [alone]
             jobs += (partial(_run, route.form, piece) for piece in pieces)
             checks, *outputs = in_threads(torch.no_grad()(lambda job: job()), jobs)

@@ -44,7 +44,7 @@ def each_image(images: Images, shape: tuple[int, ...] | None, frame: Frame) -> I
             array: Any = next(read) if _is_picture(image) else image
             (row,) = checked_images(array[None] if hasattr(array, "ndim") else array, shape)
             shape = row.shape
-            yield row
+            yield row.clone()  # a camera's loop may fill one buffer again and again
 
 
 def checked_images(images: object, shape: tuple[int, ...] | None) -> Tensor:

@@ -10,6 +10,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Generic, NamedTuple, TypeVar
 
+from fewshot_cert.errors import InputError
 from fewshot_cert.smoothing.margins import Draws
 from fewshot_cert.smoothing.sampler import WINDOW, NoisyEmbeddings, Sampler
 from fewshot_cert.smoothing.sequential import Finding, Question, SequentialTest
@@ -38,7 +39,15 @@ def schedule(
 
     A case is taken up only once there is room for it. `advance` is told of progress, in images.
     """
-    waiting = (_OpenImage(n, case, sampler, advance) for n, case in enumerate(cases))
+    refusals: list[InputError] = []
+
+    def opened() -> Iterator[_OpenImage[_Key]]:
+        try:
+            yield from (_OpenImage(n, case, sampler, advance) for n, case in enumerate(cases))
+        except InputError as error:  # the cases before it are settled first
+            refusals.append(error)
+
+    waiting = opened()
     settled: dict[int, tuple[_Key, list[Finding]]] = {}
     images: list[_OpenImage[_Key]] = []
     while served := _next_round(images, waiting, sampler):
@@ -52,6 +61,9 @@ def schedule(
         oldest_open = images[0].number if images and in_order else math.inf
         for number in sorted(number for number in settled if number < oldest_open):
             yield settled.pop(number)
+            sampler.encoder.require_unchanged()  # the caller has had the module meanwhile
+    if refusals:
+        raise refusals[0]
 
 
 @dataclass

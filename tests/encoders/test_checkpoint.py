@@ -2,10 +2,13 @@ import os
 
 import pytest
 import torch
+from torch import nn
 
 from fewshot_cert import load_encoder
-from fewshot_cert.encoders.architectures import build_encoder
+from fewshot_cert.encoders.architectures import OWN, build_encoder, describe
 from fewshot_cert.encoders.checkpoint import stamp
+from fewshot_cert.encoders.networks import Conv4
+from fewshot_cert.encoders.resized import taking
 
 ARCHITECTURE = {"name": "conv4", "channels": 3, "image_size": 16, "width": 512}
 
@@ -76,3 +79,14 @@ def test_other_files_are_refused_with_the_reason(content, tmp_path):
     content["fewshot_cert"]["format"] += 1
     with pytest.raises(ValueError, match="upgrade fewshot_cert"):
         load_encoder(saved(content, tmp_path))
+
+
+def test_a_look_alike_layer_or_a_hooked_wrapper_is_not_taken_for_ours():
+    class Conv2d(nn.Conv2d):
+        __qualname__ = "Conv2d"
+
+    swapped, hooked = (taking(Conv4(channels=1, image_size=16), 20) for _ in range(2))
+    assert describe(swapped)["name"] == "resized"
+    swapped.encoder.blocks[0][0].__class__ = Conv2d
+    hooked.register_forward_pre_hook(lambda *_: None)
+    assert describe(swapped)["name"] == describe(hooked)["name"] == OWN

@@ -8,7 +8,9 @@ from itertools import count, islice
 import pytest
 import torch
 from hypothesis import given, strategies
+from torch import nn
 
+from fewshot_cert.errors import InputError
 from fewshot_cert.inference import batching
 from fewshot_cert.inference.batching import packed
 from fewshot_cert.smoothing.certifiers import CERTIFIERS
@@ -175,3 +177,23 @@ def test_the_bounds_are_few_frames_below_certify(bound, call):
     finally:
         sys.setprofile(None)
     assert 4 <= max(depths) <= 9
+
+
+def test_a_stream_may_reuse_its_buffer_and_a_bad_image_costs_no_earlier_one():
+    def frames():
+        buffer = torch.empty(1, 2, 3)
+        yield from (buffer.copy_(image) for image in [*corners(), corners()[0] + 5])
+
+    certificates = enrolled().certify_each(frames(), n=50)
+    assert [next(certificates).label for _ in range(3)] == ["a", "b", "c"]
+    with pytest.raises(InputError, match="lie in"):
+        next(certificates)
+
+
+def test_an_encoder_that_changes_in_mid_stream_is_refused():
+    encoder = nn.Sequential(centred(), nn.Linear(6, 6))
+    certificates = enrolled(encoder).certify_each(corners(), n=50)
+    next(certificates)
+    nn.init.zeros_(encoder[1].weight)
+    with pytest.raises(InputError, match="weights have changed"):
+        next(certificates)
