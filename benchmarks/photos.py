@@ -22,7 +22,7 @@ from fewshot_cert.data.episodes import Episodes
 from fewshot_cert.data.photos import labelled_split
 from fewshot_cert.encoders.checkpoint import defaults_of
 from fewshot_cert.images.files import subfolders
-from fewshot_cert.inference.frozen import at_precision
+from fewshot_cert.inference.precision import at_precision
 from fewshot_cert.protocol.cache import ResultCache
 from fewshot_cert.protocol.certification import Sharing, certify_episodes
 from fewshot_cert.protocol.enrolment import fit_heads
@@ -69,8 +69,9 @@ def main() -> None:
     for name in options.encoders:
         model = options.backbone or "facebook/dinov2-small"
         encoder = pretrained_encoder(model, image_size=side) if name == "frozen" else adapted
-        encoder = at_precision(encoder.to(options.device), options.precision)
+        given = encoder.to(options.device)
         for sigma in options.sigmas:
+            encoder = at_precision(given, options.precision, sigma=sigma, shape=(3, side, side))
             if sigma:
                 radii = tuple(share * sigma for share in options.radii)
                 stopping = StoppingRule(radii=radii, max_samples=options.max_samples)

@@ -23,7 +23,7 @@ n: 1000
 radius: null # one or a list: stop once these are settled, in place of n
 tolerance: 0 # with a radius: give up where it could at best be passed by less than this
 max_samples: null # null: 16·n, or 16,000 with a radius
-precision: null # of the encoder; or float32, bfloat16, float16, or auto: half where it has units
+precision: null # the checkpoint's; or float32, bfloat16, float16, int8, or auto: the fastest that suits
 compile: false # on a GPU: use torch.compile, which takes a while to start
 
 hydra:

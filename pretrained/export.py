@@ -47,7 +47,9 @@ def main() -> None:
         factors = read_tensor_file(options.checkpoint).under(ADAPTER)
         side = options.image_size or checkpoint.architecture["image_size"]
         architecture = checkpoint.architecture | {"image_size": side, "resolution": side}
-        shipped = replace(checkpoint, architecture=architecture, settings=settings)
+        shipped = replace(
+            checkpoint, architecture=architecture, settings=settings | {"precision": "auto"}
+        )
         write_adapter(path, shipped, factors, backbone=BACKBONE)
 
 

@@ -12,7 +12,7 @@ import pytest
 import torch
 
 from fewshot_cert import InputError, SmoothedClassifier
-from fewshot_cert.data.store import cache_folder
+from fewshot_cert.defaults import cache_folder
 from fewshot_cert.locks import locked
 from fewshot_cert.protocol.cache import ResultCache
 from fewshot_cert.smoothing import support

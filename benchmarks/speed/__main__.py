@@ -15,7 +15,17 @@ import torch
 
 from benchmarks.speed.timing import Options, in_a_new_process, run_part
 
-PARTS = ("sampling", "training", "calls", "classes", "commands", "sweeps", "data", "same_answer")
+PARTS = (
+    "engines",
+    "sampling",
+    "training",
+    "calls",
+    "classes",
+    "commands",
+    "sweeps",
+    "data",
+    "same_answer",
+)
 NEED_DATA = ("sweeps", "same_answer")
 
 

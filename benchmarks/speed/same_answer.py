@@ -24,8 +24,10 @@ Task = tuple[Tensor, Tensor]  # support and query images, in the order of the cl
 Answer = tuple[int | None, float, int]  # a label, its radius and the draws
 
 
-def ours(encoder: nn.Module, work: list[Task], device: str, **options) -> Iterator[Answer]:
-    classifier = SmoothedClassifier(encoder, SIGMA, rule="median", progress=False)
+def ours(
+    encoder: nn.Module, work: list[Task], device: str, precision=None, **options
+) -> Iterator[Answer]:
+    classifier = SmoothedClassifier(encoder, SIGMA, precision=precision, progress=False)
     for support, query in work:
         for label in classifier.labels:
             classifier.remove(label)
@@ -64,9 +66,12 @@ def timed(contender, options: Options) -> tuple[float, list[Answer]]:
 
 def report(options: Options) -> None:
     contenders = {
-        "ours, by default": ours,
+        "ours, with `radius`": ours,
         "with `tolerance`": partial(ours, tolerance=TOLERANCE),
         "with `tolerance` and `expected`": partial(ours, tolerance=TOLERANCE, expected=range(WAYS)),
+        "with `tolerance` and `precision=auto`": partial(
+            ours, tolerance=TOLERANCE, precision="auto"
+        ),
         f"ART, n = {ART_DRAWS:,}": art,
     }
     runs = [in_a_new_process(timed, contender, options) for contender in contenders.values()]

@@ -13,7 +13,6 @@ from benchmarks.speed import peers
 from benchmarks.speed.subjects import SIGMA, WAYS, as_in_textbooks, encoder_named, patterns
 from benchmarks.speed.timing import Options, in_a_new_process, seconds, show
 from fewshot_cert import SmoothedClassifier
-from fewshot_cert.inference.frozen import half_precision_of
 
 
 class Subject(NamedTuple):
@@ -101,8 +100,8 @@ def report(options: Options) -> None:
     headers = ["encoder, side", "ours", "ART", "ART, best batch", "loop", "loop, best batch"]
     title = f"Samples a second in float32; matrix products reach {rate / 1e9:,.0f} GFLOP/s"
     show(title, [*headers, "of the ceiling"], rows)
-    if half := half_precision_of(torch.device(device)):
-        _report_half_precision(subjects, device, matrix_product_rate(device, half), loops)
+    if device != "cpu":
+        _report_half_precision(subjects, device, matrix_product_rate(device, torch.half), loops)
 
 
 def _report_half_precision(
@@ -110,7 +109,7 @@ def _report_half_precision(
 ) -> None:
     rows = []
     for subject, by_loop in zip(subjects, loops, strict=True):
-        for compiled in (False,) if device == "cpu" else (False, True):
+        for compiled in (False, True):
             own = ours(subject, device, "auto", compiled)
             name = f"{subject.name}, {subject.side}{', compiled' * compiled}"
             ceiling = f"{own * operations(subject) / rate:.0%}"

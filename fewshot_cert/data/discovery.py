@@ -12,7 +12,7 @@ from pathlib import Path
 from fewshot_cert.data.benchmarks import Benchmark
 from fewshot_cert.data.layouts import Known, pickles
 from fewshot_cert.data.source import Source, files_signature
-from fewshot_cert.data.store import private_cache
+from fewshot_cert.defaults import private_cache
 from fewshot_cert.errors import InputError
 from fewshot_cert.images.files import subfolders, visible
 from fewshot_cert.locks import locked

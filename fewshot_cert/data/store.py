@@ -7,7 +7,6 @@ import hashlib
 import json
 import os
 from collections.abc import Sequence
-from contextlib import suppress
 from dataclasses import dataclass
 from itertools import tee
 from pathlib import Path
@@ -16,11 +15,11 @@ from typing import Any
 import numpy as np
 import torch
 from numpy.typing import NDArray
-from platformdirs import user_cache_path
 from torch import Tensor
 
 from fewshot_cert.atomic import replacing
 from fewshot_cert.data.source import Source, declared_splits
+from fewshot_cert.defaults import cache_folder, private_cache
 from fewshot_cert.encoders.fingerprint import fingerprint
 from fewshot_cert.errors import InputError, readable
 from fewshot_cert.images.reader import read_images
@@ -120,20 +119,6 @@ def _write(path: Path, source: Source, shape: tuple[int, int, int]) -> None:
         index: dict[str, Any] = {"names": names, "rows": rows, "splits": splits, "digest": digest}
         encoded = json.dumps(index | {"signature": source.signature, "images": images}).encode()
         file.write(encoded + len(encoded).to_bytes(8))
-
-
-def cache_folder() -> Path:
-    return Path(os.environ.get("FEWSHOT_CERT_CACHE") or user_cache_path("fewshot_cert"))
-
-
-def private_cache(name: str) -> Path:
-    """A folder in the cache that only this user can enter, since it holds their images."""
-    folder = cache_folder() / name
-    folder.mkdir(0o700, parents=True, exist_ok=True)
-    if folder.stat().st_mode & 0o077:
-        with suppress(PermissionError):  # another user's, who has chosen to share it
-            folder.chmod(0o700)
-    return folder
 
 
 def default_data_root() -> Path:

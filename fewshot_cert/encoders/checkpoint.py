@@ -236,6 +236,7 @@ class Defaults(Partial):
     sigma: Positive = configured("train")["sigma"]
     head: str = configured("train")["head"]
     support_draws: SupportDraws = configured("train")["support_draws"]
+    precision: str | None = None
 
 
 def defaults_of(encoder: nn.Module) -> Defaults:

@@ -14,6 +14,7 @@ from fewshot_cert.evaluation.audit import AuditOptions, audit_rows, summarise_au
 from fewshot_cert.evaluation.randomized_risk import RiskOptions, risk_rows, summarise_risk
 from fewshot_cert.evaluation.robust_accuracy import AttackOptions, attack_rows, summarise_attacks
 from fewshot_cert.evaluation.tasks import Json, Task
+from fewshot_cert.inference.precision import precision_name
 from fewshot_cert.progress import progress_bar
 from fewshot_cert.protocol.certification import Sharing
 from fewshot_cert.protocol.enrolment import Enrolled, enrol
@@ -100,6 +101,7 @@ def _task(
         sampler.sigma,
         head.labels,
         rule=records[0].certificate.rule,
+        precision=precision_name(sampler.encoder.module),  # not its file's default
         progress=False,
     )
     return Task(

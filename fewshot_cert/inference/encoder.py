@@ -11,6 +11,7 @@ from typing import NamedTuple, TypeVar
 
 import torch
 from torch import Tensor, nn
+from torch.nn import functional
 
 from fewshot_cert.encoders.fingerprint import fingerprint
 from fewshot_cert.encoders.modules import is_compiled, require_module
@@ -18,6 +19,7 @@ from fewshot_cert.encoders.resized import Resize
 from fewshot_cert.errors import InputError
 from fewshot_cert.inference import batching
 from fewshot_cert.inference.batching import Piece, images_within, packed
+from fewshot_cert.inference.engine import Engine
 from fewshot_cert.inference.forms import Form, fastest_form, unit_length
 from fewshot_cert.inference.frozen import FrozenModule
 from fewshot_cert.inference.guards import (
@@ -28,6 +30,7 @@ from fewshot_cert.inference.guards import (
     require_independence,
     rounding_tolerance,
 )
+from fewshot_cert.inference.precision import Quantised
 from fewshot_cert.threads import in_threads, on_one_core, thread_count
 from fewshot_cert.validation import Count, checked, first_problem
 
@@ -85,8 +88,11 @@ class InferenceEncoder:
         if image.shape in self._routes:
             return
         probes = probe_images(image.to(self.device), sigma)
-        # Our own architectures are known to keep images apart, and may be dear to run.
-        guarded, probes = (False, probes[1:3]) if self._frozen.is_built_in else (True, probes)
+        module = self._frozen.module
+        int8 = module if isinstance(module, Quantised) else None
+        # These are known to keep images apart, and may be dear to run.
+        guarded = not (self._frozen.is_built_in or (int8 and int8.engine.batch_size == 1))
+        probes = probes if guarded else probes[1:3]
         with self._frozen.evaluating():
             try:
                 expected = self._plain.unit_embeddings(probes)
@@ -105,9 +111,11 @@ class InferenceEncoder:
                 fixed = probe_images(torch.full_like(probes[0], 0.5), 0.25)
                 behaviour = self._plain.unit_embeddings(fixed).mul(_FINGERPRINT_LEVELS).round()
                 self.fingerprint = fingerprint([self.fingerprint, behaviour.long()])
-            form = fastest_form(
-                self._frozen.module, self._plain, probes, expected, on_cpu=not self._accelerated
-            )
+            if int8:
+                form = replace(self._plain, thread_batch=int8.engine.batch_size)
+            else:
+                name = self.fingerprint if self._frozen.is_copy else None
+                form = fastest_form(module, self._plain, probes, expected, exported_as=name)
             route = self._route(form, expected.shape[1], probes)
             # Again as it will really run, since a dependence may show only in a full batch.
             with suppress(RuntimeError):  # too little memory, and so the batches will shrink
@@ -115,6 +123,23 @@ class InferenceEncoder:
                 if guarded and not ignores_batch_mates(embed, full, embed(full)):
                     raise InputError(DEPENDS_ON_BATCH)
             self._routes[image.shape] = route
+            if int8:
+                self._routes[torch.Size(int8.engine.shape)] = route
+
+    def before_noise(self, image: Tensor, sigma: float) -> tuple[Tensor, float]:
+        """The image and σ to draw at. The mean noise of k×k pixels is Gaussian, with σ/k."""
+        pooling = self._frozen.module.pooling if isinstance(self._frozen.module, Quantised) else 1
+        return (
+            (functional.avg_pool2d(image, pooling), sigma / pooling)
+            if pooling > 1
+            else (image, sigma)
+        )
+
+    @property
+    def engine(self) -> str:
+        """What has run the encoder so far."""
+        runners = (route.form.module for route in self._routes.values())
+        return "openvino" if any(isinstance(r, Engine | Quantised) for r in runners) else "pytorch"
 
     def dimension(self, shape: torch.Size) -> int:
         """Of the embeddings for a prepared shape."""
@@ -160,6 +185,8 @@ class InferenceEncoder:
     def differentiable(self, batch: Tensor, *, unit_length: bool) -> Tensor:
         """The outputs for one batch of a prepared shape, with gradients if it asks for them."""
         form, batch = self._routes[batch.shape[1:]].form, batch.to(self.device)
+        if batch.requires_grad and isinstance(form.module, Engine):
+            form = self._plain
         with self._frozen.evaluating(gradients=batch.requires_grad):
             return form.unit_embeddings(batch) if unit_length else form(batch)
 

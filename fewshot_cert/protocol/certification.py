@@ -158,6 +158,7 @@ class _Pass:
                 slot.question.certificate(finding, self._sampler),
                 slot.question.head.best_label(query.clean),
                 finding.seconds,
+                self._sampler.encoder.engine,
             )
             self._records.append(((slot.episode, slot.position), record))
 

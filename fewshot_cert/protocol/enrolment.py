@@ -11,6 +11,7 @@ from torch import Tensor, nn
 
 from fewshot_cert.data.episodes import Episode, Episodes
 from fewshot_cert.encoders.fingerprint import fingerprint
+from fewshot_cert.inference.engine import without_exporting
 from fewshot_cert.progress import progress_bar
 from fewshot_cert.protocol.protocol import Protocol
 from fewshot_cert.smoothing.images import unit_pixels
@@ -53,7 +54,10 @@ def enrol(
             encoder, support.to(device), _classes(episodes).to(device)
         )
         head = LinearHead(weights.cpu(), biases.cpu(), episode.labels)
-        yield Enrolled(Sampler(adapted, protocol.sigma), {number: (episode, head)})
+        sampler = Sampler(adapted, protocol.sigma)
+        with without_exporting():
+            sampler.encoder.prepare(support[0], protocol.sigma)
+        yield Enrolled(sampler, {number: (episode, head)})
 
 
 def fit_heads(sampler: Sampler, episodes: Episodes, protocol: Protocol, *, progress: bool) -> Heads:

@@ -88,6 +88,7 @@ class Record:
     certificate: Certificate
     plain_prediction: Label  # of the same encoder and head, without noise
     seconds: float = field(default=0.0, compare=False)  # that it would take with draws of its own
+    engine: str = field(default="pytorch", compare=False)  # that ran the encoder
 
     @property
     def correct(self) -> bool:

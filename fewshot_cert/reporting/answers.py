@@ -116,6 +116,7 @@ class Answers:
             "classes": self._classifier.labels,
             "image_shape": self._shape,
             "precision": self._classifier.precision,
+            "engine": self._classifier.engine,
             "unreadable": {photo.path: photo.error for photo in self.unreadable},
             "remarks": remarks,
         }

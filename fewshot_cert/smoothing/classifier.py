@@ -3,7 +3,8 @@
 import os
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from itertools import repeat, starmap
+from functools import partial
+from itertools import chain, repeat, starmap
 from pathlib import Path
 from typing import Any
 
@@ -17,7 +18,6 @@ from fewshot_cert.encoders.checkpoint import (
     File,
     defaults_of,
     load_encoder,
-    precision_of,
     read_checkpoint,
     write_checkpoint,
 )
@@ -27,7 +27,7 @@ from fewshot_cert.encoders.shipped import DEFAULT_CHECKPOINT
 from fewshot_cert.errors import InputError
 from fewshot_cert.images.files import Duplicates, note, support_files
 from fewshot_cert.images.reader import DEFAULT_FRAME, Frame, checked_frame, checked_shape
-from fewshot_cert.inference.frozen import at_precision
+from fewshot_cert.inference.precision import Precision, Quantised, at_precision, precision_name
 from fewshot_cert.progress import progress_bar
 from fewshot_cert.smoothing.certificate import Certificate
 from fewshot_cert.smoothing.certifiers import certifier_for
@@ -37,11 +37,18 @@ from fewshot_cert.smoothing.images import Images, as_batch, each_image
 from fewshot_cert.smoothing.margins import Label, LinearHead
 from fewshot_cert.smoothing.noise import seed_or_entropy
 from fewshot_cert.smoothing.sampler import Sampler
-from fewshot_cert.smoothing.saved import SavedState, packed, require_same_function, unpacked
+from fewshot_cert.smoothing.saved import (
+    SavedState,
+    packed,
+    require_same_function,
+    saved_network,
+    unpacked,
+)
 from fewshot_cert.smoothing.scheduler import Case, schedule
 from fewshot_cert.smoothing.sequential import Finding, Question
 from fewshot_cert.smoothing.stopping import DEFAULT_ALPHA, StoppingRule, require_within_limits
 from fewshot_cert.smoothing.support import SupportSet, plain_labels
+from fewshot_cert.validation import checked
 
 
 class SmoothedClassifier:
@@ -65,9 +72,9 @@ class SmoothedClassifier:
         channels: 1 for grey or 3 for colour; by default the encoder's, or else 3.
         frame: how a file or PIL image becomes square: "whole" squeezes all of it, and "crop" cuts
             out its middle.
-        precision: of the copy: "float32", "bfloat16", "float16", or "auto" for half precision
-            where the device has units for it. By default the encoder's own. Certificates are
-            about the encoder at this precision.
+        precision: of the copy: "float32", "bfloat16", "float16", "int8", or "auto" for the fastest
+            that keeps the accuracy. By default that of the encoder's file, or else its own.
+            Certificates are about the encoder at this precision.
         batch_size: images a forward pass; by default chosen for the device.
         progress: whether long calls show a progress bar.
 
@@ -95,7 +102,7 @@ class SmoothedClassifier:
         progress: bool = True,
     ) -> None:
         require_module(encoder)
-        given = {"sigma": sigma, "support_draws": support_draws}
+        given = {"sigma": sigma, "support_draws": support_draws, "precision": precision}
         defaults = Defaults.checked(
             dict(defaults_of(eager(encoder))) | {k: v for k, v in given.items() if v is not None}
         )
@@ -103,11 +110,17 @@ class SmoothedClassifier:
         self._support = SupportSet(defaults.head if head is None else head)
         self._support_draws = defaults.support_draws
         self._frame, self._progress = checked_frame(frame), progress
-        encoder = at_precision(
-            encoder if image_size is None else taking(encoder, image_size), precision
+        encoder = encoder if image_size is None else taking(encoder, image_size)
+        self._shape = _image_shape(
+            getattr(eager(encoder), "input_shape", None), image_size, channels
         )
-        self.sampler = Sampler(encoder, defaults.sigma, batch_size=batch_size)
-        self._shape = _image_shape(self.sampler.encoder.input_shape, image_size, channels)
+        self._precision = checked("precision", defaults.precision, Precision | None)
+        self._sampler_of = partial(Sampler, sigma=defaults.sigma, batch_size=batch_size)
+        # Scales for int8 can be set only once the images' shape is known.
+        waits = self._shape is None and self._precision in ("int8", "auto")
+        self.sampler = self._sampler_of(
+            encoder if waits else self._at_precision(encoder, defaults.sigma)
+        )
 
     @classmethod
     def from_folder(
@@ -234,7 +247,8 @@ class SmoothedClassifier:
                 file's weights, and any that don't fit are an error.
             device: where to run: by default the CPU, or `encoder`'s device.
             options: `batch_size` and `progress`; a `bound` of your own, if it was saved with one;
-                and a `head` of your own, which is needed only to enrol or remove.
+                a `head` of your own, which is needed only to enrol or remove; and
+                `precision="float32"`, for the float network of one that was saved in int8.
 
         Returns:
             A classifier that answers as the saved one did.
@@ -262,7 +276,15 @@ class SmoothedClassifier:
         if not (options.get("rule") or options.get("bound")):
             options["rule"], options["bound"] = state.rule, state.bound
         saved = state.model_dump(include={"sigma", "frame", "support_draws"})
-        classifier = cls(checkpoint.encoder, head="prototype", **saved | options)
+        encoder, precision = checkpoint.encoder, options.pop("precision", None)
+        if not (precision == "float32" and checkpoint.classifier.under("int8.")):
+            encoder = saved_network(checkpoint, state, source)
+        if precision not in (None, "auto", precision_name(encoder)):
+            raise InputError(
+                f"this classifier was enrolled in {precision_name(encoder)}: for another "
+                "`precision`, enrol its support images again"
+            )
+        classifier = cls(encoder, head="prototype", **saved | options)
         require_same_function(checkpoint.classifier, state, classifier.sampler, source)
         classifier._support, classifier._shape = support, tuple(state.shape or ()) or None
         return classifier
@@ -289,7 +311,13 @@ class SmoothedClassifier:
                 frame=self.frame,
             )
             part = packed(state, self._support, self.sampler)
-        write_checkpoint(path, self.sampler.encoder.module, shape=self._shape, classifier=part)
+        module = self.sampler.encoder.module
+        write_checkpoint(
+            path,
+            module.stand_in if isinstance(module, Quantised) else module,
+            shape=self._shape,
+            classifier=part,
+        )
 
     @property
     def sigma(self) -> float:
@@ -323,7 +351,12 @@ class SmoothedClassifier:
     @property
     def precision(self) -> str:
         """Of the encoder's arithmetic. Another precision would be another classifier."""
-        return precision_of(self.sampler.encoder.module)
+        return self._precision or precision_name(self.sampler.encoder.module)
+
+    @property
+    def engine(self) -> str:
+        """What runs the encoder, once it has seen an image: "openvino" or "pytorch"."""
+        return self.sampler.encoder.engine
 
     @property
     def image_shape(self) -> tuple[int, ...] | None:
@@ -347,6 +380,7 @@ class SmoothedClassifier:
             raise InputError(f"{len(batch)} images need as many labels, got {len(labels)}")
         self._support.require_room(labels)
         if len(batch):
+            self._settle_precision(batch.shape[1:])
             with progress_bar("enrolling", len(batch), shown=self._progress) as bar:
                 embeddings = self.sampler.supports(batch, self._support_draws, bar.update)
             self._support.add(embeddings, labels)
@@ -466,6 +500,17 @@ class SmoothedClassifier:
         """The scores that the enrolled images give, on unit-length embeddings."""
         return self._support.head()
 
+    def _at_precision(self, encoder: nn.Module, sigma: float) -> nn.Module:
+        precision, self._precision = self._precision, None
+        return at_precision(encoder, precision, sigma=sigma, shape=self._shape or ())
+
+    def _settle_precision(self, shape: Sequence[int]) -> None:
+        with self._support.lock:
+            if self._precision:
+                self._shape = tuple(shape)
+                encoder = self._at_precision(self.sampler.encoder.module, self.sigma)
+                self.sampler = self._sampler_of(encoder)
+
     def _certificates(
         self,
         images: Iterable[Tensor],
@@ -474,6 +519,9 @@ class SmoothedClassifier:
         expected: Sequence[Label] | None = None,
         advance: Callable[[float], object] = lambda share: None,
     ) -> Iterator[Certificate]:
+        if self._precision and (first := next(images := iter(images), None)) is not None:
+            self._settle_precision(first.shape)
+            images = chain([first], images)
         head, entropy, sampler = self.linear_head(), seed_or_entropy(seed), self.sampler
         require_within_limits(classes=len(head.labels), n=stopping.n)
         require_reachable_by(head, self._certifier, stopping, self.sigma)

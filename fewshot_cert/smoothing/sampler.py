@@ -90,7 +90,8 @@ class Sampler:
         seen[pixels] += 1
         image = image.to(self.encoder.device)
         self.encoder.prepare(image, self.sigma)
-        return NoisyEmbeddings(self, image, NoiseStream(key, image.shape, image.device))
+        image, sigma = self.encoder.before_noise(image, self.sigma)
+        return NoisyEmbeddings(self, image, sigma, NoiseStream(key, image.shape, image.device))
 
     def draw(self, wanted: Mapping["NoisyEmbeddings", int]) -> None:
         """Take each image's draws up to a count, in one go. The images have one shape."""
@@ -118,9 +119,9 @@ class NoisyEmbeddings:
     asked for. Only the latest window is kept: read the windows in order.
     """
 
-    def __init__(self, sampler: Sampler, image: Tensor, stream: NoiseStream) -> None:
+    def __init__(self, sampler: Sampler, image: Tensor, sigma: float, stream: NoiseStream) -> None:
         self._sampler, self.shape = sampler, image.shape
-        self._noisy = partial(stream.add_to, image, sampler.sigma)
+        self._noisy = partial(stream.add_to, image, sigma)
         self._piece_size = sampler.encoder.piece_size(image.shape)
         self._parts: list[Tensor] = []
         self._first = self._end = 0  # of the draws in the parts

@@ -2,17 +2,24 @@
 
 import torch
 from pydantic import ValidationError
-from torch import Tensor
+from torch import Tensor, nn
 
+from fewshot_cert.encoders.checkpoint import Checkpoint
+from fewshot_cert.encoders.modules import first_weight
 from fewshot_cert.encoders.tensor_files import TensorFile
 from fewshot_cert.errors import InputError
 from fewshot_cert.images.reader import Frame, checked_shape
+from fewshot_cert.inference.engine import Engine
 from fewshot_cert.inference.guards import agree, rounding_tolerance
+from fewshot_cert.inference.precision import Quantised
 from fewshot_cert.smoothing.heads import Head
 from fewshot_cert.smoothing.sampler import Sampler
 from fewshot_cert.smoothing.support import SupportSet
 from fewshot_cert.validation import OWN_PART, Strict, first_problem
 
+_INT8 = "int8."
+_AS_FLOAT = "give precision=float32, for its classes with the float network"
+_BETWEEN_PRECISIONS = 0.7  # int8 is held to no more than resembling its float original
 _BETWEEN_MACHINES = 1e-3  # how far another device's rounding may move an embedding
 
 
@@ -36,6 +43,8 @@ def packed(state: SavedState, support: SupportSet, sampler: Sampler) -> TensorFi
         tensors |= {"weights": head.weights, "biases": torch.from_numpy(head.biases)}
     if state.shape:
         tensors["witness"] = sampler.witness(state.shape)
+    if isinstance(module := sampler.encoder.module, Quantised):
+        tensors |= {_INT8 + name: part for name, part in module.engine.tensors.items()}
     return TensorFile(tensors, state.model_dump())
 
 
@@ -60,13 +69,33 @@ def unpacked(
     return state, support
 
 
+def saved_network(checkpoint: Checkpoint, state: SavedState, source: object) -> nn.Module:
+    """The file's int8 network, if it has one, or else its encoder."""
+    assert checkpoint.classifier
+    if not (tensors := checkpoint.classifier.under(_INT8)):
+        return checkpoint.encoder
+    if not first_weight(checkpoint.encoder).is_cpu:
+        raise InputError(f"'{source}' is in int8, which runs on a CPU: {_AS_FLOAT}")
+    try:
+        return Quantised(checkpoint.encoder, Engine(**tensors), state.shape or ())
+    except Exception as error:  # OpenVINO doesn't say what it raises
+        raise InputError(f"can't read the int8 network in '{source}': {_AS_FLOAT}") from error
+
+
 def require_same_function(
     part: TensorFile, state: SavedState, sampler: Sampler, source: object
 ) -> None:
     """Equal weights aren't enough: the code around them must compute the same."""
     tolerance = max(_BETWEEN_MACHINES, rounding_tolerance(sampler.encoder.dtype))
+    if part.under(_INT8) and not isinstance(sampler.encoder.module, Quantised):
+        tolerance = _BETWEEN_PRECISIONS
     witness = sampler.witness(state.shape, state.sigma) if state.shape else None
     if witness is not None and not agree(witness, part.tensors["witness"], tolerance):
+        if isinstance(sampler.encoder.module, Quantised):
+            raise InputError(
+                f"'{source}' is in int8, and this processor or release of OpenVINO rounds it "
+                f"differently, so it would be another classifier: enrol again, or {_AS_FLOAT}"
+            )
         raise InputError(
             f"the weights in '{source}' fit this encoder, but it embeds images differently from "
             "the one that was saved: use the same class and settings, or enrol again"

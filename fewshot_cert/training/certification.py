@@ -11,6 +11,7 @@ from fewshot_cert.data.episodes import Episodes
 from fewshot_cert.defaults import configured
 from fewshot_cert.encoders.checkpoint import Defaults
 from fewshot_cert.errors import InputError
+from fewshot_cert.inference.engine import without_exporting
 from fewshot_cert.protocol.certification import Sharing, certify_episodes
 from fewshot_cert.protocol.metrics import Outcome, by_bound, certificate_metrics, logged_metrics
 from fewshot_cert.protocol.protocol import Budget, Protocol
@@ -72,7 +73,7 @@ class CertificationCallback(Callback):
         if trainer.sanity_checking:
             return
         start = time.perf_counter()
-        with torch.random.fork_rng(devices=[]):
+        with torch.random.fork_rng(devices=[]), without_exporting():
             records = certify_episodes(
                 pl_module.get_submodule(self._encoder),
                 self._episodes,

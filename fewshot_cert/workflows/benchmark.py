@@ -14,7 +14,7 @@ from fewshot_cert.data.episodes import Episodes, PooledEpisodes, pool_lacks_clas
 from fewshot_cert.data.learn2learn import TasksetEpisodes
 from fewshot_cert.data.splits import Dataset, Split, shared_images
 from fewshot_cert.encoders.architectures import encoder_fingerprint
-from fewshot_cert.encoders.checkpoint import Checkpoint, precision_of
+from fewshot_cert.encoders.checkpoint import Checkpoint
 from fewshot_cert.encoders.fingerprint import fingerprint, layers_fingerprint
 from fewshot_cert.errors import InputError
 from fewshot_cert.evaluation.analyses import Analysis, analyse_episodes
@@ -22,6 +22,7 @@ from fewshot_cert.evaluation.audit import AuditOptions
 from fewshot_cert.evaluation.randomized_risk import RiskOptions
 from fewshot_cert.evaluation.robust_accuracy import AttackOptions
 from fewshot_cert.images.files import note
+from fewshot_cert.inference.precision import precision_name
 from fewshot_cert.protocol.certification import Sharing, certify_episodes
 from fewshot_cert.protocol.metrics import (
     Outcome,
@@ -95,11 +96,12 @@ class BenchmarkRun:
         run.tracker.start()
         start = time.perf_counter()
         encoder = as_certified(encoder, self._settings, run.ranks.device)
-        facts["precision"] = precision_of(encoder)
+        facts["precision"] = precision_name(encoder)
         work = (encoder, self._episodes, self._protocol)
         shown = self._settings.trainer.get("enable_progress_bar") is not False
         sharing = Sharing(run.ranks, run.cache, self._possible(companions))
         records = certify_episodes(*work, progress=shown, sharing=sharing)
+        facts["engine"] = records[0].engine
         facts["certification_seconds"] = time.perf_counter() - start
         key = fingerprint([__version__, run.identity])
         found = {

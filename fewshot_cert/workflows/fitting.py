@@ -16,9 +16,11 @@ from pytorch_lightning.utilities.exceptions import SIGTERMException
 from torch import nn
 
 from fewshot_cert.atomic import write_bytes
-from fewshot_cert.encoders.architectures import describe
+from fewshot_cert.encoders.architectures import OWN, describe
 from fewshot_cert.encoders.huggingface import HuggingFace
 from fewshot_cert.errors import InputError
+from fewshot_cert.inference.engine import without_exporting
+from fewshot_cert.inference.precision import cpu_has
 from fewshot_cert.protocol.protocol import Budget, Protocol
 from fewshot_cert.smoothing.sampler import Sampler
 from fewshot_cert.training.certification import default_monitor, monitorable
@@ -75,7 +77,8 @@ def initial_encoder(settings: TrainSettings) -> nn.Module:
         # `encoder.weights` may have brought one.
         if settings.method.denoiser and not hasattr(encoder, "denoiser"):
             cast(HuggingFace, encoder).add_denoiser(settings.method.denoiser)
-    Sampler(encoder, settings.sigma).clean(torch.full((1, channels, side, side), 0.5))
+    with without_exporting():
+        Sampler(encoder, settings.sigma).clean(torch.full((1, channels, side, side), 0.5))
     return encoder
 
 
@@ -123,6 +126,12 @@ def training_module(settings: TrainSettings, encoder: nn.Module, **facts: Any) -
         return FineTuningModule(encoder, recipe, tuning=settings.method, image_size=side, **facts)
 
 
+def _suits_bfloat16(settings: TrainSettings, device: torch.device) -> bool:
+    """A user's own module, and MAML's second derivatives, stay in float32 unless asked."""
+    is_known = settings.encoder.name != OWN and settings.method.name != "maml"
+    return is_known and device.type == "cpu" and cpu_has("avx512_bf16", "amx_bf16")
+
+
 def fit(
     run: Run,
     settings: TrainSettings,
@@ -145,6 +154,7 @@ def fit(
         logger=ForwardingLogger(run.log),
         default_root_dir=run.folder,
         max_epochs=settings.dataset.epochs if unlimited else -1,
+        precision="bf16-mixed" if _suits_bfloat16(settings, run.ranks.device) else None,
         inference_mode=False,  # MAML takes gradient steps in validation too
     )
     resumed, start = run.ranks.on_first(last.exists), time.perf_counter()

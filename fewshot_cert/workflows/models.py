@@ -24,15 +24,17 @@ from fewshot_cert.encoders.shipped import DEFAULT_CHECKPOINT
 from fewshot_cert.errors import InputError
 from fewshot_cert.images.reader import checked_shape
 from fewshot_cert.inference.batching import is_accelerator
-from fewshot_cert.inference.frozen import at_precision
+from fewshot_cert.inference.precision import at_precision
 from fewshot_cert.validation import Count, Partial
 from fewshot_cert.workflows.settings import (
     ArithmeticSettings,
     Channels,
     DatasetSettings,
     EncoderSettings,
+    ImagesSettings,
     Place,
     PretrainedSettings,
+    RunSettings,
     why_not_made,
 )
 
@@ -124,9 +126,17 @@ def _from_file(path: Path, wanted: EncoderSettings | None, backbone: str | None)
 
 
 def as_certified(
+    encoder: nn.Module, settings: RunSettings | ImagesSettings, device: torch.device
+) -> nn.Module:
+    """On its device, at its precision, and compiled if that is asked for."""
+    encoder = encoder.to(device)
+    encoder = at_precision(encoder, settings.precision, sigma=settings.sigma, shape=settings.shape)
+    return compiled_if_asked(encoder, settings, device)
+
+
+def compiled_if_asked(
     encoder: nn.Module, settings: ArithmeticSettings, device: torch.device
 ) -> nn.Module:
-    encoder = at_precision(encoder.to(device), settings.precision)
     if settings.compile and is_accelerator(device):
         return cast(nn.Module, torch.compile(encoder))
     return encoder

@@ -14,11 +14,12 @@ import torch
 from numpy.typing import NDArray
 
 from fewshot_cert.data.source import files_signature
-from fewshot_cert.encoders.checkpoint import Checkpoint, precision_of
+from fewshot_cert.encoders.checkpoint import Checkpoint
 from fewshot_cert.encoders.fingerprint import fingerprint
 from fewshot_cert.errors import InputError, readable
 from fewshot_cert.images.files import Duplicates, image_files, support_files
 from fewshot_cert.images.reader import Pixels, read_images
+from fewshot_cert.inference.precision import precision_name
 from fewshot_cert.progress import progress_bar
 from fewshot_cert.protocol.cache import ResultCache
 from fewshot_cert.reporting.answers import Answers, Photo, thumbnail
@@ -28,7 +29,7 @@ from fewshot_cert.smoothing.classifier import SmoothedClassifier
 from fewshot_cert.smoothing.stopping import require_within_limits
 from fewshot_cert.validation import part_name
 from fewshot_cert.workflows.inheritance import Trained
-from fewshot_cert.workflows.models import as_certified, encoder_at
+from fewshot_cert.workflows.models import as_certified, compiled_if_asked, encoder_at
 from fewshot_cert.workflows.run_folder import PROGRESS, provenance, require_usable, run_folder
 from fewshot_cert.workflows.settings import ImagesSettings
 
@@ -82,12 +83,14 @@ class _ImagesRun:
             sized = encoder_at(
                 checkpoint, channels=settings.channels, image_size=settings.image_size
             )
+            encoder = as_certified(sized, settings, self._device)
             self._classifier = SmoothedClassifier(
-                as_certified(sized, settings, self._device),
+                encoder,
                 settings.sigma,
                 head=settings.head,
                 bound=settings.bound,
                 support_draws=settings.support_draws,
+                precision=precision_name(encoder),  # not its file's default
                 frame=settings.frame,
                 progress=self._progress,
             )
@@ -153,19 +156,14 @@ class _ImagesRun:
         settings = self._settings
         if checkpoint.classifier is None:
             raise InputError("`support` is required: add support=…, with a folder for each class")
-        enrolled_in = precision_of(checkpoint.encoder)
-        encoder = as_certified(checkpoint.encoder, settings, self._device)
-        if precision_of(encoder) != enrolled_in:
-            raise InputError(
-                f"this classifier was enrolled in {enrolled_in}: for another `precision`, add "
-                "support=…"
-            )
+        encoder = checkpoint.encoder.to(self._device)
         classifier = SmoothedClassifier.from_checkpoint(
-            replace(checkpoint, encoder=encoder),
+            replace(checkpoint, encoder=compiled_if_asked(encoder, settings, self._device)),
             settings.checkpoint,
             sigma=settings.sigma,
             bound=settings.bound,
             frame=settings.frame,
+            precision=settings.precision,
             progress=self._progress,
         )
         enrolled = (

@@ -25,7 +25,7 @@ from fewshot_cert.encoders.checkpoint import SupportDraws
 from fewshot_cert.encoders.huggingface import HuggingFace
 from fewshot_cert.errors import InputError
 from fewshot_cert.images.reader import Frame
-from fewshot_cert.inference.frozen import Precision
+from fewshot_cert.inference.precision import Precision
 from fewshot_cert.protocol.protocol import Budget, Protocol
 from fewshot_cert.reporting.formats import ANALYSES
 from fewshot_cert.smoothing.certifiers.base import Certifier
@@ -183,6 +183,10 @@ class RunSettings(_Certificates, ArithmeticSettings):
     pool: Count | None
     cache: bool
     output_dir: PathText
+
+    @property
+    def shape(self) -> tuple[int, int, int]:
+        return self.dataset.channels, self.image_size, self.image_size
 
     @property
     def data_folder(self) -> Path:

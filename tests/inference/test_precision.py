@@ -3,7 +3,6 @@ import torch
 
 from fewshot_cert import SmoothedClassifier
 from fewshot_cert.encoders.networks import Conv4
-from fewshot_cert.inference.frozen import half_precision_of
 from tests.toys import random_classifier
 
 
@@ -30,13 +29,6 @@ def test_the_users_encoder_keeps_its_precision():
         SmoothedClassifier(encoder, 0.25, precision="float16")
 
 
-def test_auto_is_half_only_where_there_are_units():
-    has_units = half_precision_of(torch.device("cpu")) is not None
-    classifier = SmoothedClassifier(Conv4(channels=1, image_size=16), 0.25, precision="auto")
-    assert classifier.precision == ("bfloat16" if has_units else "float32")
-    assert half_precision_of(torch.device("cuda")) == torch.float16
-
-
 def test_an_unknown_precision_is_refused():
-    with pytest.raises(ValueError, match="must be one of auto, float32, bfloat16, float16"):
-        SmoothedClassifier(Conv4(channels=1, image_size=16), 0.25, precision="int8")
+    with pytest.raises(ValueError, match="`precision` should be 'auto'"):
+        SmoothedClassifier(Conv4(channels=1, image_size=16), 0.25, precision="int4")
