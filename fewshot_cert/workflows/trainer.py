@@ -44,7 +44,9 @@ def cluster_environment() -> ClusterEnvironment:
     """Who starts the ranks. Lightning would take any job in a Slurm allocation for `srun`'s."""
     if TorchElasticEnvironment.detect():
         return TorchElasticEnvironment()
-    if int(os.environ.get("SLURM_STEP_NUM_TASKS", 1)) > 1 and SLURMEnvironment.detect():
+    if (tasks := int(os.environ.get("SLURM_STEP_NUM_TASKS", 1))) > 1 and SLURMEnvironment.detect():
+        nodes = int(os.environ.get("SLURM_STEP_NUM_NODES", 1))
+        os.environ.setdefault("SLURM_NTASKS_PER_NODE", str(tasks // nodes))  # Lightning needs it
         return SLURMEnvironment(auto_requeue=False)  # submitit requeues, on a signal of its own
     return LightningEnvironment()
 

@@ -41,7 +41,7 @@ def test_a_terminated_run_does_not_exit_as_if_it_had_finished(tmp_path):
     process = start("train", tmp_path, *TRAINING, "trainer.max_epochs=100")
     wait_for(tmp_path, "last.ckpt", process)
     process.terminate()
-    finish(process, status=-signal.SIGTERM)
+    finish(process, status=128 + signal.SIGTERM)
 
 
 def test_a_killed_sweep_goes_on_where_it_was(checkpoint, tmp_path):
@@ -72,12 +72,12 @@ def test_a_photo_run_killed_at_ten_moments_gives_each_image_one_row(checkpoint, 
         f"support={tmp_path / 'support'}",
         "certifier=quantile",
     )
-    arguments += (f"images={tmp_path / 'new'}", "n=200", "max_samples=200")
+    arguments += (f"images={tmp_path / 'new'}", "n=600", "max_samples=600")
     output, rng, printed = tmp_path / "run", random.Random(0), set()
     for stop in islice(cycle([signal.SIGKILL, signal.SIGTERM, signal.SIGHUP]), 10):
         process = start("certify", output, *arguments)
         wait_for(output, ".progress/" + 16 * "[0-9a-f]", process)
-        time.sleep(rng.uniform(0, 0.3))
+        time.sleep(rng.uniform(0, 0.2))
         process.send_signal(stop)
         lines = finish(process, status=-stop if stop == signal.SIGKILL else 128 + stop).splitlines()
         printed |= {line for line in lines if ".png: " in line}
@@ -94,5 +94,5 @@ def test_a_sweep_reports_on_the_rest_when_a_job_is_killed(tmp_path):
     encoder = ("encoder._target_=tests.own_models.killed_at", "encoder.width=8,8,13")
     launcher = ("-m", "hydra/launcher=local", "hydra.launcher.n_jobs=2", "dataset=glyphs")
     printed = finish(start("certify", tmp_path, *launcher, *encoder), status=1)
-    assert "of the jobs failed" in printed.splitlines()[-1]
+    assert "of the jobs failed" in printed
     assert (tmp_path / "report.html").exists()

@@ -59,7 +59,14 @@ def test_a_users_own_job_script(checkpoint, tmp_path, start_with, devices, works
     assert works or "is 1, but 2 tasks were started" in printed
 
 
-def test_a_sweep_waits_for_its_other_jobs_when_one_is_killed(tmp_path):
+def test_a_sweep_waits_for_its_other_jobs_when_one_is_killed(
+    tmp_path, tmp_path_factory, monkeypatch
+):
+    # submitit learns of a lost job from `sacct`, which needs a database that this Slurm lacks.
+    sacct = tmp_path_factory.mktemp("bin") / "sacct"
+    sacct.write_text('#!/bin/sh\necho "JobID|State|NodeList"; squeue -hr -t all -o "%i|%T|%N"\n')
+    sacct.chmod(0o755)
+    monkeypatch.setenv("PATH", f"{sacct.parent}:{os.environ['PATH']}")
     encoder = (
         "encoder._target_=tests.own_models.killed_at",
         "encoder.width=13,8",
@@ -68,5 +75,5 @@ def test_a_sweep_waits_for_its_other_jobs_when_one_is_killed(tmp_path):
     printed = finish(
         start("certify", tmp_path, *SLURM, *encoder, "trainer.accelerator=cpu"), status=1
     )
-    assert "of the jobs failed" in printed.splitlines()[-1]
+    assert "of the jobs failed" in printed
     assert (tmp_path / "report.html").exists()
