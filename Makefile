@@ -34,7 +34,7 @@ test-lowest: install
 	$(BIN)/python -m pip install --quiet uv
 	$(BIN)/uv venv --quiet --allow-existing .venv-lowest
 	$(BIN)/uv pip install --quiet --python .venv-lowest --resolution lowest-direct --editable .
-	$(BIN)/uv pip install --quiet --python .venv-lowest hypothesis pytest pytest-xdist
+	$(BIN)/uv pip install --quiet --python .venv-lowest fastapi httpx hypothesis pytest pytest-xdist
 	OMP_NUM_THREADS=1 .venv-lowest/bin/python -m pytest --numprocesses 2 --dist loadfile $(ARGS)
 
 lint: install

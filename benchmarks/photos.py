@@ -33,7 +33,6 @@ from fewshot_cert.smoothing.heads import head_named
 from fewshot_cert.smoothing.sampler import Sampler
 from fewshot_cert.smoothing.stopping import StoppingRule
 
-SHOTS = (5, 1)
 Series = list[Episodes]  # of one set, for each number of shots
 
 
@@ -50,6 +49,7 @@ def main() -> None:
     parser.add_argument("--episodes", type=int, default=12, help="of each set, with 5 queries each")
     parser.add_argument("--max-samples", type=int, default=1000, help="of each query")
     parser.add_argument("--cache", type=Path, help="a folder, with which a stopped run goes on")
+    parser.add_argument("--shots", nargs="+", type=int, default=[5, 1])
     parser.add_argument("--device", default="cpu")
     parser.add_argument("--precision")
     options = parser.parse_args()
@@ -60,7 +60,7 @@ def main() -> None:
     for folder in subfolders(options.folder):
         split = labelled_split(folder, "test", image_size=side, channels=3)
         shape = {"ways": 5, "queries": 1, "seed": 0}
-        sets[folder.name] = [Episodes(split, shots=shots, **shape) for shots in SHOTS]
+        sets[folder.name] = [Episodes(split, shots=shots, **shape) for shots in options.shots]
     rule, head = (certifier_for(rule="median"),), head_named(defaults.head)
     protocol = Protocol(options.episodes, head, rule, StoppingRule(), defaults.sigma, seed=0)
     scratch = tempfile.TemporaryDirectory()

@@ -23,6 +23,9 @@ n: 1000
 radius: null # one or a list: stop once these are settled, in place of n
 tolerance: 0 # with a radius: give up where it could at best be passed by less than this
 max_samples: null # null: 16·n, or 16,000 with a radius
+poisoned: 0 # with head=trimmed: also certify against so many replaced supports of each class
+poisoned_in_all: false # or so many of all the classes together
+trim: null # cosines that the trimmed head drops at each end; null: a quarter, or `poisoned`
 precision: null # the checkpoint's; or float32, bfloat16, float16, int8, or auto: the fastest that suits
 compile: false # on a GPU: use torch.compile, which takes a while to start
 

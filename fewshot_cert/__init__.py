@@ -26,12 +26,14 @@ if TYPE_CHECKING:
     from fewshot_cert.images.reader import read_image as read_image
     from fewshot_cert.smoothing.certificate import Certificate as Certificate
     from fewshot_cert.smoothing.classifier import SmoothedClassifier as SmoothedClassifier
+    from fewshot_cert.smoothing.fitted import UNKNOWN as UNKNOWN
     from fewshot_cert.smoothing.randomized import RandomizedClassifier as RandomizedClassifier
     from fewshot_cert.workflows.calls import evaluate as evaluate
     from fewshot_cert.workflows.calls import train as train
     from fewshot_cert.workflows.reports import report as report
 else:
     __all__, __getattr__ = lazy_exports(
+        UNKNOWN="smoothing.fitted",
         Certificate="smoothing.certificate",
         InputError="errors",
         RandomizedClassifier="smoothing.randomized",

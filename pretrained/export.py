@@ -5,15 +5,26 @@ python -m pretrained.export CHECKPOINT "python train.py dataset=… experiment=r
 
 import argparse
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
+
+import numpy as np
+import torch
+from torch import nn
 
 from fewshot_cert.encoders.checkpoint import (
     ADAPTER,
+    Background,
+    defaults_of,
+    load_encoder,
     read_checkpoint,
     write_adapter,
     write_checkpoint,
 )
 from fewshot_cert.encoders.tensor_files import read_tensor_file
+from fewshot_cert.images.files import image_files
+from fewshot_cert.images.reader import read_image
+from fewshot_cert.smoothing.sampler import Sampler
 
 TERMS = {
     "cifar_fs": "CIFAR-100 (Krizhevsky 2009), split by Bertinetto et al. (2019). It states no "
@@ -26,6 +37,7 @@ TERMS = {
     "under CC BY 2.0, credited in pretrained/photos_credits.csv. Commercial use is allowed.",
 }
 BACKBONE = "facebook/dinov2-small"
+BACKGROUND_PHOTOS = 300
 
 
 def main() -> None:
@@ -33,6 +45,7 @@ def main() -> None:
     parser.add_argument("checkpoint", type=Path)
     parser.add_argument("command", help="the one that trained it")
     parser.add_argument("--image-size", type=int, help="of `photos`, if it was trained at another")
+    parser.add_argument("--photos", type=Path, help="for `photos`: the folder that it trained on")
     options = parser.parse_args()
     checkpoint = read_checkpoint(options.checkpoint)
     dataset, encoder = checkpoint.settings["dataset"], checkpoint.settings["encoder"]
@@ -51,6 +64,19 @@ def main() -> None:
             checkpoint, architecture=architecture, settings=settings | {"precision": "auto"}
         )
         write_adapter(path, shipped, factors, backbone=BACKBONE)
+        known = background(load_encoder(path), options.photos)
+        write_adapter(path, shipped, factors, backbone=BACKBONE, background=known)
+
+
+def background(encoder: nn.Module, folder: Path) -> Background:
+    """One noisy embedding of each of some photos, and the mean of three of each blank frame."""
+    sampler, side = Sampler(encoder, defaults_of(encoder).sigma), encoder.input_shape[1]
+    photos = [read_image(file, size=side) for file in image_files(folder)[:BACKGROUND_PHOTOS]]
+    greys = [[level] * 3 for level in (0, 0.1, 0.3, 0.5, 0.7, 0.9, 1)]
+    colours = [[1, 0, 0], [0, 1, 0], [0, 0, 1], [1, 1, 0], [0, 1, 1], [1, 0, 1]]
+    blanks = torch.tensor(greys + colours)[:, :, None, None].expand(-1, -1, side, side)
+    embedded = partial(sampler.supports, advance=lambda _: None)
+    return Background(embedded(torch.from_numpy(np.stack(photos)), 1), embedded(blanks, 3))
 
 
 if __name__ == "__main__":

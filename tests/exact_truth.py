@@ -16,7 +16,7 @@ from torch.nn import functional
 
 from fewshot_cert.smoothing import heads
 from fewshot_cert.smoothing.certifiers import CERTIFIERS
-from fewshot_cert.smoothing.margins import LinearHead
+from fewshot_cert.smoothing.fitted import LinearHead
 from fewshot_cert.smoothing.sampler import Sampler
 from fewshot_cert.smoothing.sequential import Question
 from fewshot_cert.smoothing.stopping import StoppingRule

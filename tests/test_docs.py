@@ -2,12 +2,15 @@
 
 import re
 import shlex
+import shutil
 import subprocess
 from functools import partial
 
 import pytest
 import torch
+from fastapi.testclient import TestClient
 from huggingface_hub import try_to_load_from_cache
+from PIL import Image
 
 import fewshot_cert
 from fewshot_cert.encoders.shipped import PINNED
@@ -66,6 +69,27 @@ def test_training_and_evaluating_from_python(readers_folder):
     (example,) = (text for text in blocks("docs/python.md", "python") if ".train(" in text)
     exec(example, {})
     assert "2 runs" in (readers_folder / "both/report.html").read_text("utf-8")
+
+
+def test_the_photo_page_walks_from_folders_to_a_service(readers_folder, monkeypatch, capsys):
+    """With the small encoder under the name of `photos`, which the README's test runs."""
+    shutil.copy(ROOT / "pretrained/cifar_fs.safetensors", "photos")
+    for folder in ("labelled/seal", "strangers"):
+        (readers_folder / folder).mkdir(parents=True)
+    shutil.copy("new.jpg", "labelled/seal")
+    for number in range(20):
+        Image.new("RGB", (40, 30), (20, 150 + 5 * number, 20)).save(f"strangers/{number}.png")
+    for command, arguments in [*commands("docs/photos.md"), *commands("docs/unknown.md")]:
+        if "-m" not in arguments:
+            run(command, *arguments)
+    assert "right, of 1 photos" in capsys.readouterr().out
+    for example in [*blocks("docs/unknown.md", "python"), *blocks("docs/photos.md", "python")]:
+        exec(example, names := {})
+    client = TestClient(names["app"])
+    photo = (readers_folder / "new.jpg").read_bytes()
+    assert client.post("/certify", content=photo).json()["label"] == "seal"
+    assert client.post("/certify", content=b"no photo").status_code == 422
+    assert client.post("/certify", content=bytes(20_000_001)).status_code == 413
 
 
 @pytest.mark.slow

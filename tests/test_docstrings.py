@@ -17,22 +17,23 @@ from fewshot_cert.evaluation.attacks import Attacker
 from fewshot_cert.evaluation.audit import audit
 from fewshot_cert.evaluation.randomized_risk import randomized_risk
 from fewshot_cert.evaluation.robust_accuracy import robust_accuracy
+from fewshot_cert.evaluation.support_check import check_support
 from fewshot_cert.evaluation.tasks import Task
 from tests.backbones import tiny_backbone
 from tests.readers_folder import animal_images
 
-METHODS = (
-    "from_folder from_prototypes from_linear load save enroll remove certify certify_each predict"
-)
+METHODS = """from_folder from_prototypes from_linear load save
+enroll remove calibrate certify certify_each predict"""
 PUBLIC = [
     *(
         getattr(fewshot_cert, n)
         for n in fewshot_cert.__all__
-        if n not in ("InputError", "Certificate")
+        if n not in ("InputError", "Certificate", "UNKNOWN")
     ),
     *(getattr(SmoothedClassifier, name) for name in METHODS.split()),
     *(training.CertificationCallback, training.EpisodeDataModule, training.FewShotModule),
     *(training.Episodes.from_images, Attacker, audit, randomized_risk, robust_accuracy),
+    check_support,
 ]
 
 

@@ -11,7 +11,8 @@ from benchmarks.speed.subjects import SIGMA, WAYS, discerning, patterns
 from benchmarks.speed.timing import Options, once, show
 from fewshot_cert import SmoothedClassifier
 from fewshot_cert.smoothing.certifiers import certifier_for
-from fewshot_cert.smoothing.margins import Draws, LinearHead
+from fewshot_cert.smoothing.fitted import LinearHead
+from fewshot_cert.smoothing.margins import Draws
 from fewshot_cert.smoothing.stopping import StoppingRule
 
 SIDE, N, CLASSES, ROUNDS = 32, 1000, (2, 5, 100, 1000), 3

@@ -50,5 +50,5 @@ def dashboard() -> None:
 
 
 def _certify(job: Job) -> None:
-    with stopping_cleanly() if job.config["images"] else nullcontext():
+    with stopping_cleanly() if job.is_on_photos else nullcontext():
         run_evaluation(job)

@@ -31,6 +31,7 @@ _OPEN_ENDED = re.compile(
 # Hydra would refuse é and brackets in these, and read 007 as 7.
 _TEXT = (
     *("checkpoint", "backbone", "support", "images", "validation.images", "data_root"),
+    *("save", "impostors"),
     *("output_dir", "dataset.path", "encoder.weights", "encoder.model"),
     *("logger.project", "logger.entity"),
 )

@@ -26,7 +26,7 @@ from fewshot_cert.workflows.run_folder import FAILED, LOCK, SHARED, contents
 
 # The draws of an image don't depend on these.
 _SHARING_DRAWS = (
-    *("shots", "head", "support_draws", "episodes"),
+    *("shots", "head", "support_draws", "episodes", "trim", "poisoned", "poisoned_in_all"),
     *("certifier", "alpha", "n", "radius", "tolerance", "max_samples"),
 )
 _JOBS_WITHOUT_A_GPU = 2

@@ -12,8 +12,8 @@ from fewshot_cert.data.splits import ImageIds, Split, split_in_memory
 from fewshot_cert.defaults import configured
 from fewshot_cert.errors import InputError
 from fewshot_cert.images.reader import DEFAULT_FRAME, Pixels
+from fewshot_cert.smoothing.fitted import Label
 from fewshot_cert.smoothing.images import Images, as_batch, unit_pixels
-from fewshot_cert.smoothing.margins import Label
 from fewshot_cert.smoothing.noise import derived_seed
 from fewshot_cert.smoothing.support import plain_labels
 

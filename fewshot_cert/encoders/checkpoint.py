@@ -7,7 +7,7 @@ names a `backbone` leaves out that network's weights, and has their changes unde
 import os
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Annotated, Any, Literal, TypeVar
+from typing import Annotated, Any, Literal, NamedTuple, TypeVar
 
 import torch
 from pydantic import Field, JsonValue, ValidationError
@@ -38,6 +38,7 @@ from fewshot_cert.validation import Natural, Partial, Positive, Strict, first_pr
 
 FORMAT = 2  # format 1 is the same, without the keys that have defaults here and in `SavedState`
 ADAPTER, _ENCODER, _CLASSIFIER, _NETWORK = "adapter.", "encoder.", "classifier.", "network."
+BACKGROUND = "background."
 File = str | os.PathLike[str]
 
 _Model = TypeVar("_Model", bound=Strict)
@@ -83,6 +84,7 @@ def write_checkpoint(
     shape: tuple[int, ...] | None = None,
     settings: Mapping[str, Any] | None = None,
     classifier: TensorFile | None = None,
+    background: "Background | None" = None,
 ) -> None:
     """Save an encoder as safetensors. `shape` is that of its images, if it doesn't know it."""
     tensors = {_ENCODER + name: value for name, value in portable_weights(encoder).items()}
@@ -92,6 +94,8 @@ def write_checkpoint(
         "settings": dict(settings or {}),
         "precision": precision_of(encoder),
     }
+    if background := background or defaults_of(eager(encoder)).background:
+        tensors |= {BACKGROUND + name: part.clone() for name, part in background._asdict().items()}
     if classifier:
         tensors |= {_CLASSIFIER + k: v.contiguous().clone() for k, v in classifier.tensors.items()}
         header["classifier"] = classifier.header
@@ -99,12 +103,18 @@ def write_checkpoint(
 
 
 def write_adapter(
-    path: File, checkpoint: Checkpoint, factors: Mapping[str, Tensor], *, backbone: str
+    path: File,
+    checkpoint: Checkpoint,
+    factors: Mapping[str, Tensor],
+    *,
+    backbone: str,
+    background: "Background | None" = None,
 ) -> None:
     """Save, in half precision, only what training added to a pinned backbone."""
     weights = portable_weights(checkpoint.encoder)
     tensors = {_ENCODER + k: v for k, v in weights.items() if not k.startswith(_NETWORK)}
     tensors |= {ADAPTER + name: factor for name, factor in factors.items()}
+    tensors |= {BACKGROUND + k: v for k, v in background._asdict().items()} if background else {}
     exact = {_ENCODER + name for name, _ in checkpoint.encoder.named_buffers()}
     header = {
         "format": FORMAT,
@@ -121,7 +131,15 @@ def read_checkpoint(
     """Load a file without running any code from it, into a copy of `encoder` if that is given."""
     file = read_tensor_file(shipped_or_own(path))
     header = _header(file, path)
-    defaults = _validated(Defaults, header.settings | (header.classifier or {}), path)
+    if (parts := file.under(BACKGROUND)).keys() not in ({*Background._fields}, set()):
+        raise InputError(f"'{path}' is damaged (its background is not whole): get it again")
+    defaults = _validated(
+        Defaults,
+        header.settings
+        | (header.classifier or {})
+        | {"background": Background(**parts) if parts else None},
+        path,
+    )
     weights = _weights(file, header, backbone, path)
     if encoder is not None:
         encoder = _filled(encoder, weights, header.precision, path)
@@ -230,6 +248,13 @@ def _filled(
     return encoder
 
 
+class Background(NamedTuple):
+    """Embeddings that come with an encoder: of photos of anything, and of frames of one colour."""
+
+    photos: Tensor
+    blanks: Tensor
+
+
 class Defaults(Partial):
     """The settings that suit an encoder. They travel from its file, with the module."""
 
@@ -237,6 +262,7 @@ class Defaults(Partial):
     head: str = configured("train")["head"]
     support_draws: SupportDraws = configured("train")["support_draws"]
     precision: str | None = None
+    background: Background | None = Field(default=None, exclude=True)
 
 
 def defaults_of(encoder: nn.Module) -> Defaults:

@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
 from itertools import count
+from typing import Any
 
 from torch import nn
 
@@ -20,6 +21,7 @@ from fewshot_cert.protocol.certification import Sharing
 from fewshot_cert.protocol.enrolment import Enrolled, enrol
 from fewshot_cert.protocol.protocol import Protocol, Record
 from fewshot_cert.smoothing.classifier import SmoothedClassifier
+from fewshot_cert.smoothing.fitted import LinearHead, TrimmedHead
 
 
 @dataclass(frozen=True)
@@ -94,16 +96,19 @@ def _task(
     """One episode's queries, with their certificates under one bound."""
     number, sampler = records[0].episode, enrolled.sampler
     episode, head = enrolled.heads[number]
-    classifier = SmoothedClassifier.from_linear(
-        sampler.encoder.module,
-        head.weights,
-        head.biases,
-        sampler.sigma,
-        head.labels,
-        rule=records[0].certificate.rule,
-        precision=precision_name(sampler.encoder.module),  # not its file's default
-        progress=False,
-    )
+    options: dict[str, Any] = {"rule": records[0].certificate.rule, "progress": False}
+    options["precision"] = precision_name(
+        module := sampler.encoder.module
+    )  # not its file's default
+    if isinstance(head, TrimmedHead):
+        classifier = SmoothedClassifier(
+            module, sampler.sigma, head="trimmed", trim=head.trim, **options
+        )
+        classifier.support.add(head.supports, [head.labels[k] for k in head.classes.tolist()])
+    else:
+        assert isinstance(head, LinearHead)
+        parts = head.weights, head.biases, sampler.sigma, head.labels
+        classifier = SmoothedClassifier.from_linear(module, *parts, **options)
     return Task(
         classifier,
         episodes.split.pixels(episode.query.ravel()),

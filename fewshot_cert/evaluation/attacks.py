@@ -18,8 +18,8 @@ from fewshot_cert.defaults import configured
 from fewshot_cert.errors import InputError
 from fewshot_cert.evaluation.pgd import diameter, gradient, l2_pgd, moved
 from fewshot_cert.smoothing.classifier import SmoothedClassifier
+from fewshot_cert.smoothing.fitted import Answer, FittedHead, LinearHead
 from fewshot_cert.smoothing.images import checked_images, unit_pixels
-from fewshot_cert.smoothing.margins import Label
 from fewshot_cert.smoothing.noise import derived_seed, seed_or_entropy
 from fewshot_cert.smoothing.randomized import RandomizedClassifier
 from fewshot_cert.validation import (
@@ -65,6 +65,7 @@ class Attacker:
     noise that it averages over is its own, even if a judge is given the same seed.
 
     Args:
+        head: what to attack in place of the classifier's own head.
         effort: how many draws and steps the attacks may spend.
         seed: makes the attacks repeatable.
 
@@ -78,8 +79,9 @@ class Attacker:
         self,
         classifier: SmoothedClassifier | RandomizedClassifier,
         image: Tensor | np.ndarray,
-        label: Label,
+        label: Answer,
         *,
+        head: FittedHead | None = None,
         effort: AttackBudget | None = None,
         seed: int | None = None,
     ) -> None:
@@ -92,20 +94,16 @@ class Attacker:
         if isinstance(classifier, SmoothedClassifier):
             self._rule_loss = RULE_LOSSES[classifier.rule]
             self._ranking_loss = RANKING_LOSSES[classifier.rule]
-            classifier = RandomizedClassifier(classifier)
+            encoder.prepare(self._image[0], classifier.sigma)
+            head, reads_logits = head or classifier.fitted_head(), False
         else:
             self._rule_loss = self._ranking_loss = draw_loss
+            head, reads_logits = classifier.head_for(self._image[0]), classifier.reads_logits
         # Logits are read as they are: scaled to unit length, (z, −z) would have no gradient.
-        self._embed = partial(encoder.differentiable, unit_length=not classifier.reads_logits)
-        head = classifier.head_for(self._image[0])
-        if label not in head.labels:
-            raise InputError(f"there is no class {label!r} to attack: choose from {head.labels}")
-        own = torch.tensor([other == label for other in head.labels])
-        weights, biases = head.weights.cpu(), torch.from_numpy(head.biases)
-        normals = weights[own] - weights[~own]
-        distances = normals.norm(dim=1).clamp(min=1e-12)
-        self._normals = normals / distances[:, None]
-        self._offsets = (biases[own] - biases[~own]) / distances
+        self._embed = partial(encoder.differentiable, unit_length=not reads_logits)
+        if label not in head.outcomes:
+            raise InputError(f"there is no class {label!r} to attack: choose from {head.outcomes}")
+        self._leads = _leads_of(head, head.outcomes.index(label))
         self._generator = torch.Generator(encoder.device)
         self._generator.manual_seed(derived_seed(seed_or_entropy(seed), "attack"))
 
@@ -162,7 +160,7 @@ class Attacker:
         encoder = self._sampler.encoder
         batches = (image + self._sampler.sigma * noise).split(encoder.batch_size(image.shape[1:]))
         embeddings = torch.cat([self._embed(batch) for batch in batches]).cpu().double()
-        return (embeddings @ self._normals.T + self._offsets)[None]
+        return self._leads(embeddings)[None]
 
     def _mirrored(self, pairs: int) -> Tensor:
         """ε and −ε cancel to first order, so that rivals which are almost level rank rightly."""
@@ -173,6 +171,22 @@ class Attacker:
         return self._image.new_empty(draws, *self._image.shape[1:]).normal_(
             generator=self._generator
         )
+
+
+def _leads_of(head: FittedHead, index: int) -> Callable[[Tensor], Tensor]:
+    """From embeddings (N, D) to an outcome's margins less their thresholds (N, rivals)."""
+    if isinstance(head, LinearHead) and head.threshold is None:
+        own = torch.arange(len(head.labels)) == index
+        weights, biases = head.weights.cpu(), torch.from_numpy(head.biases)
+        distances = (weights[own] - weights[~own]).norm(dim=1).clamp(min=1e-12)
+        normals = (weights[own] - weights[~own]) / distances[:, None]
+        return lambda embeddings: embeddings @ normals.T + (biases[own] - biases[~own]) / distances
+    if not (rivals := head.rivals(index)):
+        raise InputError(f"{head.outcomes[index]!r} can never win, so there is nothing to attack")
+    scales, thresholds = torch.from_numpy(rivals.distances), torch.from_numpy(rivals.thresholds)
+    return lambda embeddings: (
+        rivals.gaps(head.scores(embeddings), slice(None)).T / scales - thresholds
+    )
 
 
 def mean_loss(margins: Tensor) -> Tensor:

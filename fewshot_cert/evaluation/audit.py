@@ -4,7 +4,7 @@ import base64
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from functools import partial
-from typing import Annotated
+from typing import Annotated, Any
 
 import numpy as np
 import torch
@@ -27,14 +27,16 @@ from fewshot_cert.evaluation.tasks import (
     shared,
     smoothed_classifier,
 )
+from fewshot_cert.smoothing.certificate import Certificate
 from fewshot_cert.smoothing.classifier import SmoothedClassifier
-from fewshot_cert.smoothing.margins import Label
+from fewshot_cert.smoothing.fitted import UNKNOWN, Answer, Label, TrimmedHead
 from fewshot_cert.smoothing.noise import NoiseStream, derived_seed
 from fewshot_cert.smoothing.stopping import DEFAULT_ALPHA, DEFAULT_N
 from fewshot_cert.validation import Count, Natural, Number, Options
 
 _DEFAULTS = configured("analysis/audit")
 _DOUBLINGS = 8
+_POISON_DRAWS = 32  # that find where the query embeds
 _FALSE_ALARM = 1e-3  # the chance that sound certificates fail the audit, all bounds together
 _JUST_INSIDE = 0.999
 _JUDGE_SHARE = 0.5  # of α, for all the rulings on one query
@@ -43,7 +45,7 @@ _JUDGE_SHARE = 0.5  # of α, for all the rulings on one query
 @dataclass(frozen=True)
 class Change:
     image: Tensor
-    label: Label | None
+    label: Answer | None
     distance: float
 
 
@@ -147,7 +149,9 @@ def audit_rows(
         label, radius = certificate.label, options.inflation * certificate.radius
         inside, change = None, None
         if label is not None:
-            search = _search(classifier, query, label, options, certificate.alpha)
+            search = _search(classifier, query, certificate, options)
+            if certificate.poisoned:
+                search.attack(0)  # the supports alone
             inside = search.attack(_JUST_INSIDE * radius)
             if searched:
                 search.outward(radius, max(2 * radius, classifier.sigma), options.bisections)
@@ -156,12 +160,12 @@ def audit_rows(
         row = query.tested(certificate) | {
             # Certificates that were made elsewhere may share an image's draws, and fail together.
             "draws": fingerprint([query.image if query.certificate else query.seed]),
-            "prediction": label,
+            "prediction": _named(label),
             "radius": radius,
             "inside": inside,
             "searched": bool(searched) and label is not None,
             "attack_radius": change.distance if change else None,
-            "attack_label": change.label if change else None,
+            "attack_label": _named(change.label) if change else None,
             "broken": broken,
         }
         if change and pictures_left[broken]:
@@ -193,16 +197,47 @@ def explained_breaks(images: int, alpha: float, false_alarm: float) -> int:
 
 
 def _search(
-    classifier: SmoothedClassifier, query: Query, label: Label, options: AuditOptions, alpha: float
+    classifier: SmoothedClassifier, query: Query, certificate: Certificate, options: AuditOptions
 ) -> ChangeSearch:
-    level = _JUDGE_SHARE * alpha / (1 + ChangeSearch.most_rulings(options.bisections))
+    rulings = 1 + bool(certificate.poisoned) + ChangeSearch.most_rulings(options.bisections)
+    level, label = _JUDGE_SHARE * certificate.alpha / rulings, certificate.label
+    head = classifier.support.fitted(certificate.threshold)
+    assert label is not None
+    if certificate.poisoned:
+        assert isinstance(head, TrimmedHead)
+        draws = classifier.sampler.noisy(query.image, seed=derived_seed(query.seed, "poison"))
+        head = poisoned_against(head, certificate, draws(0, _POISON_DRAWS).mean(dim=0).cpu())
+    both: dict[str, Any] = {"head": head, "seed": query.seed}
     return ChangeSearch(
         query.image,
-        Attacker(classifier, query.image, label, effort=options.effort, seed=query.seed),
-        MonteCarloPredictor(
-            classifier, label, alpha=level, samples=options.judge_samples, seed=query.seed
-        ),
+        Attacker(classifier, query.image, label, effort=options.effort, **both),
+        MonteCarloPredictor(classifier, label, alpha=level, samples=options.judge_samples, **both),
     )
+
+
+def poisoned_against(head: TrimmedHead, certificate: Certificate, query: Tensor) -> TrimmedHead:
+    """The head after the worst swap of embeddings, which no swap of images can outdo at the query.
+
+    The winner's nearest supports point away from the query, and its rivals' furthest point at it.
+    """
+    supports, cosines = head.supports.clone(), head.supports @ query
+    own = [k for k, label in enumerate(head.labels) if label == certificate.label]
+    best_first = (-head.class_scores(head.scores(query[None])[:, 0].numpy())).argsort().tolist()
+    rivals, most = [k for k in best_first if k not in own], certificate.poisoned
+    budgets = dict.fromkeys(own + rivals, most)
+    if certificate.poisoned_in_all:
+        on_winner = (most // 2 if rivals else most) * len(own)
+        budgets = dict.fromkeys(own, on_winner) | dict.fromkeys(rivals[:1], most - on_winner)
+    for k, budget in budgets.items():
+        sign, rows = -1 if k in own else 1, (head.classes == k).nonzero().flatten()
+        supports[rows[(sign * cosines[rows]).argsort()[:budget]]] = sign * query
+    return TrimmedHead(
+        supports, head.classes, head.labels, trim=head.trim, threshold=head.threshold
+    )
+
+
+def _named(label: Answer | None) -> Label | None:
+    return repr(label) if label is UNKNOWN else label
 
 
 def _pictures(query: Query, change: Change, sigma: float) -> Json:

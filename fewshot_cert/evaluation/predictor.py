@@ -9,7 +9,7 @@ from fewshot_cert.evaluation.tasks import Query
 from fewshot_cert.smoothing.certificate import Certificate
 from fewshot_cert.smoothing.certifiers import certifier_for
 from fewshot_cert.smoothing.classifier import SmoothedClassifier
-from fewshot_cert.smoothing.margins import Label
+from fewshot_cert.smoothing.fitted import Answer, FittedHead
 from fewshot_cert.smoothing.noise import derived_seed
 from fewshot_cert.smoothing.sequential import Question, SequentialTest
 from fewshot_cert.smoothing.stopping import StoppingRule
@@ -24,7 +24,14 @@ class MonteCarloPredictor:
     """
 
     def __init__(
-        self, classifier: SmoothedClassifier, label: Label, *, alpha: float, samples: int, seed: int
+        self,
+        classifier: SmoothedClassifier,
+        label: Answer,
+        *,
+        alpha: float,
+        samples: int,
+        seed: int,
+        head: FittedHead | None = None,
     ) -> None:
         # The rule's best test, whatever the bound: `paper` would abstain, and so break nothing.
         certifier, stopping = (
@@ -32,19 +39,19 @@ class MonteCarloPredictor:
             StoppingRule(alpha=alpha, max_samples=samples),
         )
         self._question = Question(
-            classifier.linear_head(), certifier, stopping, certifier.spending(stopping)
+            head or classifier.fitted_head(), certifier, stopping, certifier.spending(stopping)
         )
         self._sampler, self._label, self._seed = classifier.sampler, label, seed
         self._rulings = 0
 
-    def rule(self, image: Tensor) -> tuple[str, Label | None]:
+    def rule(self, image: Tensor) -> tuple[str, Answer | None]:
         """HELD, CHANGED or ABSTAINED, and the label that the image got."""
         self._rulings += 1  # so that no ruling depends on those that led to its image
         seed = derived_seed(self._seed, "judge", self._rulings)
         found = SequentialTest(self._question, self._sampler).run(
             self._sampler.noisy(image, seed=seed)
         )
-        label = None if found.winner is None else self._question.head.labels[found.winner]
+        label = None if found.winner is None else self._question.head.outcomes[found.winner]
         return ABSTAINED if label is None else HELD if label == self._label else CHANGED, label
 
 

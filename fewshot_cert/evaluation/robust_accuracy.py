@@ -28,7 +28,7 @@ from fewshot_cert.evaluation.tasks import (
     smoothed_classifier,
 )
 from fewshot_cert.smoothing.classifier import SmoothedClassifier
-from fewshot_cert.smoothing.margins import Label
+from fewshot_cert.smoothing.fitted import Label
 from fewshot_cert.smoothing.stopping import DEFAULT_ALPHA, DEFAULT_N
 from fewshot_cert.validation import Count, Options, listed
 
@@ -126,7 +126,7 @@ def summarise_attacks(rows: Iterable[Json], options: AttackOptions) -> Json:
 
 
 def _plain_label(classifier: SmoothedClassifier, image: Tensor) -> Label:
-    return classifier.linear_head().best_label(classifier.sampler.clean(image[None])[0])
+    return classifier.fitted_head().best_label(classifier.sampler.clean(image[None])[0])
 
 
 def _on_plain(classifier: SmoothedClassifier, query: Query, radii: list[float]) -> list[str]:

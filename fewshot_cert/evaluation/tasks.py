@@ -14,8 +14,8 @@ from fewshot_cert.progress import progress_bar
 from fewshot_cert.protocol.intervals import Clusters
 from fewshot_cert.smoothing.certificate import Certificate
 from fewshot_cert.smoothing.classifier import SmoothedClassifier
+from fewshot_cert.smoothing.fitted import Label
 from fewshot_cert.smoothing.images import checked_images, unit_pixels
-from fewshot_cert.smoothing.margins import Label
 from fewshot_cert.smoothing.noise import derived_seed, seed_or_entropy
 from fewshot_cert.smoothing.randomized import RandomizedClassifier
 from fewshot_cert.smoothing.support import plain_labels

@@ -29,7 +29,7 @@ _REPORT_MARK = b'<section id="settings">\n<h2>Settings</h2>'
 
 
 def support_files(
-    folder: Path, *, queries: Sequence[Path] = (), output: Path | None = None
+    folder: Path, *, queries: Sequence[Path] = (), output: Path | None = None, least: int = 2
 ) -> dict[str, list[str]]:
     """The images of each class, which is named after its folder.
 
@@ -56,7 +56,7 @@ def support_files(
     classes: dict[str, list[str]] = {}
     for (label, _), files in zip(named, class_images(named), strict=True):
         classes.setdefault(label, []).extend(files)
-    if len(classes) < 2:
+    if len(classes) < least:
         raise InputError(
             f"classifying needs at least two classes, but '{folder}' has {len(classes)}: put each "
             "class's images in a folder inside it"

@@ -3,10 +3,10 @@
 import io
 import math
 import os
-from collections.abc import Iterable, Iterator, Sequence
-from contextlib import ExitStack
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager
 from itertools import islice
-from typing import IO, Literal, get_args
+from typing import IO, Any, Literal, get_args
 
 import numpy as np
 from numpy.typing import NDArray
@@ -14,6 +14,7 @@ from PIL import ExifTags, Image, ImageOps, ImageSequence, UnidentifiedImageError
 
 from fewshot_cert.errors import InputError
 from fewshot_cert.images.colours import has_deep_colour, in_srgb
+from fewshot_cert.images.resampling import FILTER, Resampled, resampled
 from fewshot_cert.threads import in_threads, thread_count
 
 Content = str | os.PathLike[str] | bytes | IO[bytes] | Image.Image
@@ -63,17 +64,30 @@ def read_image(
         >>> read_image("animals/otter/0.jpg", size=84).shape
         (3, 84, 84)
     """
+    squared = ImageOps.fit if checked_frame(frame) == "crop" else Image.Image.resize
+    with _seen(image, size, channels) as (seen, _):
+        square = squared(seen.convert("L") if channels == 1 else seen, (size, size), FILTER)
+    return np.atleast_3d(np.array(square)).transpose(2, 0, 1)
+
+
+def read_exactly(image: Content, *, size: int, channels: int, frame: Frame) -> Resampled:
+    """Like `read_image`, but with no rounding, so that a radius carries over to the file."""
+    with _seen(image, size, channels) as (seen, is_grey):
+        return resampled(seen, size, channels, is_grey=is_grey, crop=frame == "crop")
+
+
+@contextmanager
+def _seen(image: Content, size: int, channels: int) -> Iterator[tuple[Image.Image, bool]]:
+    """The image in RGB, and whether its file is grey."""
     checked_shape((channels, size, size))
     if channels not in (1, 3):
         raise InputError(f"a photo is read with 1 or 3 `channels`, not {channels}: pass arrays")
-    squared = ImageOps.fit if checked_frame(frame) == "crop" else Image.Image.resize
     name = f" '{image}'" if isinstance(image, str | os.PathLike) else ""
     try:
         with ExitStack() as files:
             opened = image if isinstance(image, Image.Image) else _opened(image, files)
             seen = _as_seen(opened)
-            seen = seen.convert("L") if channels == 1 else seen
-            square = squared(seen, (size, size), Image.Resampling.BICUBIC)
+            yield seen, Image.getmodebase(opened.mode) == "L"
     except Image.DecompressionBombError as error:
         raise InputError(
             f"the image{name} is past the limit of {MOST_MEGAPIXELS} megapixels: shrink it"
@@ -83,17 +97,16 @@ def read_image(
             f"can't read the image{name} ({getattr(error, 'strerror', None) or error}): save it "
             "as an ordinary 8-bit JPEG or PNG, or remove it"
         ) from error
-    return np.atleast_3d(np.array(square)).transpose(2, 0, 1)
 
 
 def read_images(
-    images: Iterable[Content], *, size: int, channels: int, frame: Frame
-) -> Iterator[Pixels | InputError]:
-    """For each in turn, what `read_image` gives or raises. Large files are decoded side by side."""
+    images: Iterable[Content], reader: Callable[..., Any] = read_image, **shape: Any
+) -> Iterator[Any]:
+    """For each in turn, what the reader gives or raises. Large files are decoded side by side."""
 
-    def read(image: Content) -> Pixels | InputError:
+    def read(image: Content) -> Any:
         try:
-            return read_image(image, size=size, channels=channels, frame=frame)
+            return reader(image, **shape)
         except InputError as error:
             return InputError(*error.args)  # its traceback would hold on to the decoded image
 

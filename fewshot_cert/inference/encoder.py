@@ -1,13 +1,15 @@
 """A user's encoder, frozen and checked, in the fastest form that computes the same function."""
 
 import math
+import threading
 import warnings
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
-from functools import partial
+from functools import partial, wraps
 from itertools import accumulate
-from typing import NamedTuple, TypeVar
+from typing import Any, Concatenate, NamedTuple, ParamSpec, TypeVar
+from weakref import WeakKeyDictionary
 
 import torch
 from torch import Tensor, nn
@@ -37,6 +39,8 @@ from fewshot_cert.validation import Count, checked, first_problem
 _BATCHES_A_ROUND = 16  # for each thread: then waiting for the last one costs little
 _FINGERPRINT_LEVELS = 100  # few, so that another machine's rounding seldom shows
 _R = TypeVar("_R")
+_P = ParamSpec("_P")
+_LOCKS: WeakKeyDictionary[object, Any] = WeakKeyDictionary()  # so that encoders can be copied
 
 
 @dataclass
@@ -53,6 +57,19 @@ class _Route:
 class _Outputs(NamedTuple):
     batched: list[Tensor]
     alone: list[Tensor]  # for the spot checks
+
+
+def _one_at_a_time(
+    method: Callable[Concatenate[Any, _P], _R],
+) -> Callable[Concatenate[Any, _P], _R]:
+    """The user's threads take turns, since their module may not be safe to share."""
+
+    @wraps(method)
+    def locked(self: Any, /, *arguments: _P.args, **options: _P.kwargs) -> _R:
+        with _LOCKS.setdefault(self, threading.RLock()):
+            return method(self, *arguments, **options)
+
+    return locked
 
 
 class InferenceEncoder:
@@ -82,6 +99,7 @@ class InferenceEncoder:
     def require_unchanged(self) -> None:
         self._frozen.require_unchanged()
 
+    @_one_at_a_time
     def prepare(self, image: Tensor, sigma: float) -> None:
         """Check the encoder and pick its form, once for each image shape."""
         self._frozen.require_unchanged()
@@ -165,6 +183,7 @@ class InferenceEncoder:
         """Do a little work where it holds up the next batches least."""
         return on_one_core(work) if self.threads(shape) > 1 else work()
 
+    @_one_at_a_time
     def embed(self, pieces: Sequence[Piece], shape: torch.Size, *, pack: bool = False) -> Tensor:
         """The embeddings of all the pieces, whose shape must have been prepared.
 
@@ -182,6 +201,7 @@ class InferenceEncoder:
                     raise InputError(DEPENDS_ON_BATCH)
                 route.form, route.compiled = self._plain, None
 
+    @_one_at_a_time
     def differentiable(self, batch: Tensor, *, unit_length: bool) -> Tensor:
         """The outputs for one batch of a prepared shape, with gradients if it asks for them."""
         form, batch = self._routes[batch.shape[1:]].form, batch.to(self.device)

@@ -124,7 +124,7 @@ def _quantised(
     engine = cached_engine(
         [encoder_fingerprint(stand_in), cost.behaviour, shape, sigma, required], make
     )
-    return engine and Quantised(stand_in, engine, shape)
+    return Quantised(stand_in, engine, shape) if engine else None
 
 
 def _calibrated(network: nn.Module, images: Tensor, cost: Cost) -> Engine:

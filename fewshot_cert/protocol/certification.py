@@ -168,7 +168,13 @@ class _Pass:
 
     def _companion_heads(self) -> Iterator[tuple[Heads, Protocol]]:
         def fitting(episodes: Episodes, protocol: Protocol) -> tuple[object, ...]:
-            return episodes.shots, protocol.head, protocol.support_draws, protocol.episodes
+            return (
+                episodes.shots,
+                protocol.head,
+                protocol.support_draws,
+                protocol.episodes,
+                protocol.trimming,
+            )
 
         known = {fitting(self._episodes, self._protocol): self._heads}
         for episodes, protocol in self._sharing.companions:

@@ -14,14 +14,17 @@ from fewshot_cert.encoders.fingerprint import fingerprint
 from fewshot_cert.inference.engine import without_exporting
 from fewshot_cert.progress import progress_bar
 from fewshot_cert.protocol.protocol import Protocol
+from fewshot_cert.smoothing.certifiers.base import require_reachable_by
+from fewshot_cert.smoothing.fitted import FittedHead, LinearHead, TrimmedHead
+from fewshot_cert.smoothing.heads import trimmed
 from fewshot_cert.smoothing.images import unit_pixels
-from fewshot_cert.smoothing.margins import LinearHead
 from fewshot_cert.smoothing.sampler import Sampler
 from fewshot_cert.smoothing.sequential import Question
+from fewshot_cert.smoothing.stopping import StoppingRule
 
 _IMAGES_AT_ONCE = 256
 
-Heads = dict[int, tuple[Episode, LinearHead]]
+Heads = dict[int, tuple[Episode, FittedHead]]
 """Episodes by their numbers, with the heads that their supports give."""
 
 
@@ -70,13 +73,18 @@ def fit_heads(sampler: Sampler, episodes: Episodes, protocol: Protocol, *, progr
             pixels = episodes.split.pixels(images[start : start + _IMAGES_AT_ONCE])
             parts.append(sampler.supports(pixels, protocol.support_draws, bar.update))
     embeddings, classes = torch.cat(parts), _classes(episodes)
-    heads = {
-        number: (
-            episode,
-            LinearHead(*protocol.head(embeddings[rows[number]], classes), episode.labels),
-        )
-        for number, episode in enumerate(series)
-    }
+    heads: Heads = {}
+    for number, episode in enumerate(series):
+        supports = embeddings[rows[number]], classes
+        if protocol.head is trimmed:
+            heads[number] = (
+                episode,
+                TrimmedHead(*supports, episode.labels, **dict(protocol.trimming)),
+            )
+        else:
+            heads[number] = episode, LinearHead(*protocol.head(*supports), episode.labels)
+    for certifier in protocol.certifiers:
+        require_reachable_by(heads[0][1], certifier, StoppingRule(), protocol.sigma)
     if protocol.stopping.radii:
         easiest = (head.easiest_threshold for _, head in heads.values())
         threshold = min((t for t in easiest if t is not None), default=-1)

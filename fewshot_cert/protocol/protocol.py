@@ -8,13 +8,23 @@ from pydantic import BeforeValidator, Field, PlainSerializer
 from torch import Tensor, nn
 
 from fewshot_cert.defaults import configured
+from fewshot_cert.errors import InputError
 from fewshot_cert.smoothing.certificate import Certificate
 from fewshot_cert.smoothing.certifiers import Certifier, certifier_for
 from fewshot_cert.smoothing.certifiers.base import require_reachable
+from fewshot_cert.smoothing.fitted import Label, trimmed_from
 from fewshot_cert.smoothing.heads import Head
-from fewshot_cert.smoothing.margins import Label
 from fewshot_cert.smoothing.stopping import StoppingRule
-from fewshot_cert.validation import Count, NotNegative, Options, Probability, Radii, listed
+from fewshot_cert.validation import (
+    Count,
+    Natural,
+    NotNegative,
+    Options,
+    Probability,
+    Radii,
+    Strict,
+    listed,
+)
 
 _VALIDATION = configured("train")["validation"]
 RADII_IN_SIGMAS = (0, 0.25, 0.5, 1, 2)
@@ -55,6 +65,22 @@ class Budget(Options):
         return stopping
 
 
+class Trimming(Strict):
+    """The settings of the trimmed head."""
+
+    trim: Natural | None = configured("common")["trim"]
+    poisoned: Natural = configured("common")["poisoned"]
+    poisoned_in_all: bool = configured("common")["poisoned_in_all"]
+
+    def for_head(self, head: object, fewest_shots: int) -> "Trimming":
+        """With a `trim` that withstands `poisoned`, if none was given."""
+        if head != "trimmed" and (self.poisoned or self.trim is not None):
+            raise InputError("`poisoned` and `trim` are for head=trimmed: add that")
+        is_too_little = self.trim is None and self.poisoned > trimmed_from(fewest_shots, None)
+        trim = self.poisoned if is_too_little else self.trim
+        return Trimming(trim=trim, poisoned=self.poisoned, poisoned_in_all=self.poisoned_in_all)
+
+
 @dataclass(frozen=True)
 class Protocol:
     episodes: int
@@ -65,6 +91,7 @@ class Protocol:
     seed: int
     adaptation: Adaptation | None = None  # if given, it takes the place of the head
     support_draws: int = 0
+    trimming: Trimming = field(default_factory=Trimming)
 
     @property
     def radii(self) -> tuple[float, ...]:

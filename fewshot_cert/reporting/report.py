@@ -22,6 +22,7 @@ from fewshot_cert.reporting.tables import (
     sweep_table,
     time_table,
 )
+from fewshot_cert.smoothing.certificate import poison_in_words
 
 _SPLITS = {"test": "test", "val": "validation"}
 
@@ -40,7 +41,8 @@ class Report:
                 [s.result for s in series], stopped_early=series[0].stopped_early
             )
         else:
-            shared = ("image_size", "ways", "shots", "sigma", "alpha", "n", "episodes", "queries")
+            shared = ["image_size", "ways", "shots", "sigma", "alpha", "n", "episodes", "queries"]
+            shared += ["poisoned"] * bool(series[0].settings.get("poisoned"))
             common = series[0].named(key for key in shared if key not in self.comparison.keys)
             splits = " and ".join(dict.fromkeys(_SPLITS[one.cell("split")] for one in series))
             self._lines = [f"{len(runs)} runs on {splits} classes: {common}", *remarks]
@@ -60,7 +62,7 @@ class Report:
             self._table,
             *(
                 chart
-                for key in ("sigma", "n", "bound")
+                for key in ("sigma", "n", *{"poisoned"} & {*comparison.keys}, "bound")
                 for chart in accuracy_charts(comparison, key)
             ),
             *analysis_exhibits(comparison),
@@ -90,6 +92,7 @@ def _description(comparison: Comparison) -> list[str]:
         budget += f", {series.named(['tolerance'])}"
     plain = formatted(Estimate(**series.run.summary["plain_accuracy"]))
     within, precision = settings["one_alphabet"], series.run.summary["precision"]
+    poison = [settings["poisoned"]] if settings.get("poisoned") else []
     arithmetic = "" if precision == "float32" else f", in {precision}"
     pool = f", from a pool of {series.outcomes.images:,} images" if settings["pool"] else ""
     return [
@@ -97,6 +100,10 @@ def _description(comparison: Comparison) -> list[str]:
         f"{settings['ways']}-way {settings['shots']}-shot{' within an alphabet' * within}, "
         f"{series.named(['sigma', 'alpha'])}, {budget}{arithmetic}",
         f"{series.result.queries:,} queries in {settings['episodes']:,} episodes{pool}",
+        *(
+            f"Certificates also hold {poison_in_words(t, settings['poisoned_in_all'])}"
+            for t in poison
+        ),
         f"Without noise, and so without a guarantee: {plain} % correct",
     ]
 

@@ -14,7 +14,7 @@ from fewshot_cert.reporting.records import RunRecord
 # These are named whenever they differ. Other settings are named only to tell two runs apart.
 _TELLING = (
     *("split", "image_size", "ways", "shots", "one_alphabet", "head", "method.name"),
-    *("episodes", "queries", "pool"),
+    *("episodes", "queries", "pool", "poisoned", "poisoned_in_all", "trim"),
 )
 _SWEPT = {"sigma": 0.25, "alpha": 1e-3, "n": 1000}  # with the values that a figure prefers
 _LAST_RESORTS = ("checkpoint", "run")

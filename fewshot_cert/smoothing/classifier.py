@@ -3,8 +3,9 @@
 import os
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import replace
 from functools import partial
-from itertools import chain, repeat, starmap
+from itertools import chain, islice, repeat, starmap
 from pathlib import Path
 from typing import Any
 
@@ -21,21 +22,23 @@ from fewshot_cert.encoders.checkpoint import (
     read_checkpoint,
     write_checkpoint,
 )
+from fewshot_cert.encoders.fingerprint import fingerprint
 from fewshot_cert.encoders.modules import eager, require_module
 from fewshot_cert.encoders.resized import taking
 from fewshot_cert.encoders.shipped import DEFAULT_CHECKPOINT
 from fewshot_cert.errors import InputError
-from fewshot_cert.images.files import Duplicates, note, support_files
+from fewshot_cert.images.files import Duplicates, image_files, note, support_files
 from fewshot_cert.images.reader import DEFAULT_FRAME, Frame, checked_frame, checked_shape
 from fewshot_cert.inference.precision import Precision, Quantised, at_precision, precision_name
 from fewshot_cert.progress import progress_bar
 from fewshot_cert.smoothing.certificate import Certificate
 from fewshot_cert.smoothing.certifiers import certifier_for
 from fewshot_cert.smoothing.certifiers.base import Certifier, require_reachable_by
+from fewshot_cert.smoothing.fitted import Answer, FittedHead, Label, LinearHead
 from fewshot_cert.smoothing.heads import Head
-from fewshot_cert.smoothing.images import Images, as_batch, each_image
-from fewshot_cert.smoothing.margins import Label, LinearHead
+from fewshot_cert.smoothing.images import Images, as_batch, each_image, queries
 from fewshot_cert.smoothing.noise import seed_or_entropy
+from fewshot_cert.smoothing.rejection import Calibration, Threshold, calibrated
 from fewshot_cert.smoothing.sampler import Sampler
 from fewshot_cert.smoothing.saved import (
     SavedState,
@@ -48,7 +51,9 @@ from fewshot_cert.smoothing.scheduler import Case, schedule
 from fewshot_cert.smoothing.sequential import Finding, Question
 from fewshot_cert.smoothing.stopping import DEFAULT_ALPHA, StoppingRule, require_within_limits
 from fewshot_cert.smoothing.support import SupportSet, plain_labels
-from fewshot_cert.validation import checked
+from fewshot_cert.validation import Count, Natural, NotNegative, Probability, checked
+
+ENROLLED_AT_ONCE = 256
 
 
 class SmoothedClassifier:
@@ -62,7 +67,10 @@ class SmoothedClassifier:
         rule: "median" (the default), "mean" or "vote". It follows `bound` if that is given.
         head: "prototype", "matching", "cosine" or "ridge"; or a function of your own, from
             embeddings (N, D) and class indices (N,) to weights (K, D) and biases (K,). By default
-            that of the encoder's file, or else "prototype".
+            that of the encoder's file, or else "prototype". "trimmed" withstands poisoned supports.
+        trim: how many of a class's cosines that head drops at each end; by default a quarter.
+        reject: whether an image that is near no class is UNKNOWN. True sets the threshold from the
+            supports, and a number is the threshold itself: the least cosine to a class's mean.
         bound: "quantile", "probit", "lipschitz" or "paper" for the mean rule; "median"; or
             "cohen" for the vote; or a `Certifier` of your own.
         support_draws: a support image is embedded as the mean of so many noisy copies or, for 0,
@@ -93,6 +101,8 @@ class SmoothedClassifier:
         rule: str | None = None,
         head: str | Head | None = None,
         bound: str | Certifier | None = None,
+        trim: int | None = None,
+        reject: bool | float = False,
         support_draws: int | None = None,
         image_size: int | None = None,
         channels: int | None = None,
@@ -107,7 +117,11 @@ class SmoothedClassifier:
             dict(defaults_of(eager(encoder))) | {k: v for k, v in given.items() if v is not None}
         )
         self._certifier = certifier_for(rule=rule, bound=bound)
-        self._support = SupportSet(defaults.head if head is None else head)
+        self._support = SupportSet(defaults.head if head is None else head, trim=trim)
+        self._support.reject = (
+            reject if type(reject) is bool else checked("reject", reject, Threshold)
+        )
+        self._support.background, self._rounds_files = defaults.background, False
         self._support_draws = defaults.support_draws
         self._frame, self._progress = checked_frame(frame), progress
         encoder = encoder if image_size is None else taking(encoder, image_size)
@@ -138,7 +152,8 @@ class SmoothedClassifier:
             checkpoint: the name of shipped weights, a file, or an encoder.
             backbone: as for `load_encoder`.
             device: where a file's encoder runs: by default a GPU, if there is one.
-            options: any argument of the constructor, such as `sigma`.
+            options: any argument of the constructor, such as `sigma`. With `photos`, `reject` is
+                on by default.
 
         Returns:
             A classifier whose labels are the names of the folders.
@@ -147,7 +162,7 @@ class SmoothedClassifier:
             >>> SmoothedClassifier.from_folder("animals", "mini_imagenet").labels
             ('otter', 'seal')
         """
-        classes = support_files(Path(folder).expanduser())
+        classes = support_files(Path(folder).expanduser(), least=1)
         require_within_limits(classes=len(classes))
         if isinstance(checkpoint, nn.Module):
             if device is not None:
@@ -156,14 +171,18 @@ class SmoothedClassifier:
         else:
             found = torch.accelerator.current_accelerator(check_available=True)
             encoder = load_encoder(checkpoint, backbone=backbone).to(device or found or "cpu")
-        classifier = cls(encoder, **options)
-        files = [(file, label) for label, files in classes.items() for file in files]
-        paths, labels = zip(*files, strict=True)
-        images, duplicates = as_batch(paths, classifier._shape, classifier._frame), Duplicates()
-        for image, path, label in zip(images.numpy(), paths, labels, strict=True):
-            duplicates.add(image, path, label)
+        certifier = certifier_for(rule=options.get("rule"), bound=options.get("bound"))
+        options.setdefault("reject", rejects_by_default(encoder, certifier))
+        classifier, duplicates = cls(encoder, **options), Duplicates()
+        files = ((file, label) for label, files in classes.items() for file in files)
+        while some := list(islice(files, ENROLLED_AT_ONCE)):
+            paths, labels = zip(*some, strict=True)
+            images = as_batch(paths, classifier._shape, classifier._frame)
+            for image, path, label in zip(images.numpy(), paths, labels, strict=True):
+                duplicates.add(image, path, label)
+            classifier.enroll(images, labels)
         note(*duplicates.remarks("two classes"))
-        classifier.enroll(images, labels)
+        classifier.fitted_head()  # refuses too few classes
         return classifier
 
     @classmethod
@@ -277,6 +296,7 @@ class SmoothedClassifier:
             options["rule"], options["bound"] = state.rule, state.bound
         saved = state.model_dump(include={"sigma", "frame", "support_draws"})
         encoder, precision = checkpoint.encoder, options.pop("precision", None)
+        reject = options.pop("reject", None)
         if not (precision == "float32" and checkpoint.classifier.under("int8.")):
             encoder = saved_network(checkpoint, state, source)
         if precision not in (None, "auto", precision_name(encoder)):
@@ -286,6 +306,14 @@ class SmoothedClassifier:
             )
         classifier = cls(encoder, head="prototype", **saved | options)
         require_same_function(checkpoint.classifier, state, classifier.sampler, source)
+        support.background, classifier._rounds_files = (
+            defaults_of(eager(checkpoint.encoder)).background,
+            state.rounds_files,
+        )
+        if reject is not None:
+            support.reject = (
+                reject if type(reject) is bool else checked("reject", reject, Threshold)
+            )
         classifier._support, classifier._shape = support, tuple(state.shape or ()) or None
         return classifier
 
@@ -309,6 +337,12 @@ class SmoothedClassifier:
                 shape=list(self._shape) if self._shape else None,
                 support_draws=self.support_draws,
                 frame=self.frame,
+                rounds_files=self._rounds_files,
+                trim=self._support.trim,
+                reject=self._support.reject,
+                default_threshold=self.threshold
+                if self._support.reject is True and self.labels
+                else None,
             )
             part = packed(state, self._support, self.sampler)
         module = self.sampler.encoder.module
@@ -317,6 +351,7 @@ class SmoothedClassifier:
             module.stand_in if isinstance(module, Quantised) else module,
             shape=self._shape,
             classifier=part,
+            background=self._support.background,
         )
 
     @property
@@ -338,6 +373,25 @@ class SmoothedClassifier:
     @property
     def support_draws(self) -> int:
         return self._support_draws
+
+    @property
+    def threshold(self) -> float | None:
+        """On an image's nearness to a class, below which it is UNKNOWN; or None."""
+        return self._support.threshold()
+
+    @property
+    def calibration(self) -> Calibration | None:
+        return self._support.reject if isinstance(self._support.reject, Calibration) else None
+
+    @property
+    def support(self) -> SupportSet:
+        """The enrolled embeddings, for analyses."""
+        return self._support
+
+    @property
+    def rounds_files(self) -> bool:
+        """Whether it resizes files in 8 bits, as format 1 does. Then they get no `file_radius`."""
+        return self._rounds_files
 
     @property
     def frame(self) -> Frame:
@@ -380,11 +434,16 @@ class SmoothedClassifier:
             raise InputError(f"{len(batch)} images need as many labels, got {len(labels)}")
         self._support.require_room(labels)
         if len(batch):
-            self._settle_precision(batch.shape[1:])
             with progress_bar("enrolling", len(batch), shown=self._progress) as bar:
-                embeddings = self.sampler.supports(batch, self._support_draws, bar.update)
-            self._support.add(embeddings, labels)
-            self._shape = tuple(batch.shape[1:])
+                self._support.add(self.embed_supports(batch, bar.update), labels)
+
+    def embed_supports(self, images: Tensor, advance: Callable[[int], object]) -> Tensor:
+        """As `enroll` does, for a checked batch. That settles the classifier's `image_shape`."""
+        self._settle_precision(images.shape[1:])
+        embeddings = self.sampler.supports(images, self._support_draws, advance)
+        self._support.require_dimension(embeddings.shape[1])
+        self._shape = tuple(images.shape[1:])
+        return embeddings
 
     def remove(self, label: Label) -> None:
         """Forget a class, as if it had never been enrolled.
@@ -399,6 +458,57 @@ class SmoothedClassifier:
         """
         self._support.remove(*plain_labels([label]))
 
+    def calibrate(
+        self,
+        impostors: Images,
+        *,
+        false_accept: float,
+        radius: float = 0.0,
+        alpha: float = DEFAULT_ALPHA,
+        n: int | None = None,
+        seed: int | None = None,
+    ) -> Calibration:
+        """Set the threshold so that strangers are seldom given a class, even under attack.
+
+        Args:
+            impostors: a folder or images of no enrolled class, one of each person or thing.
+            false_accept: the most often that a new impostor like these is accepted in one call.
+            radius: it holds after any perturbation within this ℓ2 radius.
+            alpha: that of the later calls.
+            n: draws of each impostor; by default twice the fewest that the radius needs.
+
+        Returns:
+            The threshold, its promise and its price. Enrolling or removing calls for a new one.
+
+        Example:
+            >>> strangers = torch.rand(20, 3, 32, 32)
+            >>> classifier.calibrate(strangers, false_accept=0.1, radius=0.1).impostors
+            20
+        """
+        if not self._certifier.takes_any_head:
+            raise InputError(f"`{self.bound}` takes no threshold: choose the median or mean rule")
+        if isinstance(impostors, str | os.PathLike):
+            impostors = image_files(Path(impostors).expanduser())
+        _, each = queries(impostors, self._shape, self._frame, exactly=not self._rounds_files)
+        images = [image for image, _ in each]
+        with self._support.lock:
+            nearness, subject = self._support.nearness(), self._subject()
+        with progress_bar("calibrating", len(images), shown=self._progress) as bar:
+            found = self._support.reject = calibrated(
+                nearness,
+                self.sampler,
+                images,
+                rule=self.rule,
+                false_accept=checked("false_accept", false_accept, Probability),
+                radius=checked("radius", radius, NotNegative),
+                alpha=checked("alpha", alpha, Probability),
+                n=checked("n", n, Count | None),
+                seed=seed_or_entropy(seed),
+                subject=subject,
+                advance=bar.update,
+            )
+        return found
+
     def certify(
         self,
         images: Images,
@@ -409,6 +519,8 @@ class SmoothedClassifier:
         max_samples: int | None = None,
         tolerance: float = 0.0,
         expected: Iterable[Label] | Tensor | np.ndarray | None = None,
+        poisoned: int = 0,
+        poisoned_in_all: bool = False,
         seed: int | None = None,
     ) -> list[Certificate]:
         """A label and an ℓ2 radius for each of the images.
@@ -428,10 +540,15 @@ class SmoothedClassifier:
                 certificate.
             expected: with `radius`, a label for each image. Sampling stops once another has won,
                 since that one's radius adds nothing to certified accuracy.
+            poisoned: with the trimmed head, each certificate also holds whatever replaces up to so
+                many support images of each class or, with `poisoned_in_all`, of all together. A
+                threshold then applies only if you gave it as a number, since the supports could
+                have moved any other.
             seed: for experiments only. Noise that an adversary can know voids the guarantee.
 
         Returns:
-            A certificate for each image, in order. Its label is None on abstention.
+            A certificate for each image, in order. Its label is a class, UNKNOWN, or None on
+            abstention.
 
         Example:
             >>> (certificate,) = classifier.certify("new.jpg", radius=0.1)
@@ -443,21 +560,28 @@ class SmoothedClassifier:
         )
         if expected is not None and radius is None:
             raise InputError("`expected` says when to give up on a `radius`: give one too")
-        images = as_batch(images, self._shape, self._frame)
+        head = self.fitted_head(poisoned=poisoned, poisoned_in_all=poisoned_in_all)
+        count, each = queries(images, self._shape, self._frame, exactly=not self._rounds_files)
         labels = None if expected is None else plain_labels(expected)
         if labels is not None:
-            _require_expectable(labels, self.labels, len(images))
-        with progress_bar("certifying", len(images), shown=self._progress) as bar:
-            return list(self._certificates(images, stopping, seed, labels, bar.update))
+            _require_expectable(labels, head.labels, count)
+        with progress_bar("certifying", count, shown=self._progress) as bar:
+            return list(self._certificates(each, head, stopping, seed, labels, bar.update))
 
     def certify_each(
-        self, images: Images, *, seed: int | None = None, **options: Any
+        self,
+        images: Images,
+        *,
+        poisoned: int = 0,
+        poisoned_in_all: bool = False,
+        seed: int | None = None,
+        **options: Any,
     ) -> Iterator[Certificate]:
         """Like `certify`, but each image is taken only when there is room for it.
 
         Args:
             images: also a generator, which may be endless.
-            options: `n`, `radius`, `alpha`, `max_samples` and `tolerance`, as for `certify`.
+            options: like the other arguments, as for `certify`, but without `expected`.
 
         Returns:
             An iterator that gives each certificate, in order, as soon as it is ready.
@@ -467,8 +591,9 @@ class SmoothedClassifier:
             ...     print(certificate.label)
             seal
         """
-        each = each_image(images, self._shape, self._frame)
-        return self._certificates(each, StoppingRule.to_certify(**options), seed)
+        head = self.fitted_head(poisoned=poisoned, poisoned_in_all=poisoned_in_all)
+        each = each_image(images, self._shape, self._frame, exactly=not self._rounds_files)
+        return self._certificates(each, head, StoppingRule.to_certify(**options), seed)
 
     def predict(
         self,
@@ -477,7 +602,7 @@ class SmoothedClassifier:
         alpha: float = DEFAULT_ALPHA,
         max_samples: int | None = None,
         seed: int | None = None,
-    ) -> list[Label | None]:
+    ) -> list[Answer | None]:
         """Label images without working out a radius, which takes far fewer draws.
 
         Args:
@@ -492,13 +617,33 @@ class SmoothedClassifier:
             ['otter', 'seal']
         """
         stopping = StoppingRule(alpha=alpha, max_samples=max_samples)
-        images = as_batch(images, self._shape, self._frame)
-        with progress_bar("certifying", len(images), shown=self._progress) as bar:
-            return [c.label for c in self._certificates(images, stopping, seed, None, bar.update)]
+        count, each = queries(images, self._shape, self._frame, exactly=not self._rounds_files)
+        with progress_bar("certifying", count, shown=self._progress) as bar:
+            found = self._certificates(each, self.fitted_head(), stopping, seed, None, bar.update)
+            return [certificate.label for certificate in found]
 
     def linear_head(self) -> LinearHead:
-        """The scores that the enrolled images give, on unit-length embeddings."""
+        """The linear scores that the enrolled images give, on unit-length embeddings."""
+        if self.head == "trimmed":
+            raise InputError("the trimmed head is not linear: choose another for this")
         return self._support.head()
+
+    def fitted_head(self, *, poisoned: int = 0, poisoned_in_all: bool = False) -> FittedHead:
+        """All that a call with these arguments knows of the classes."""
+        poisoned, support = checked("poisoned", poisoned, Natural), self._support
+        with support.lock:
+            if self.calibration and self.calibration.subject != self._subject():
+                raise InputError(
+                    "the classes, σ, rule or encoder have changed since the threshold was set on "
+                    "impostors, so its promise is void: calibrate again"
+                )
+            is_constant = type(support.reject) is float
+            threshold = support.threshold() if is_constant or not poisoned else None
+            return support.fitted(threshold, poisoned, bool(poisoned_in_all))
+
+    def _subject(self) -> str:
+        supports = self._support.embeddings(), self._support.labels
+        return fingerprint([self.sampler.encoder.fingerprint, self.sigma, self.rule, *supports])
 
     def _at_precision(self, encoder: nn.Module, sigma: float) -> nn.Module:
         precision, self._precision = self._precision, None
@@ -513,31 +658,41 @@ class SmoothedClassifier:
 
     def _certificates(
         self,
-        images: Iterable[Tensor],
+        images: Iterable[tuple[Tensor, float | None]],
+        head: FittedHead,
         stopping: StoppingRule,
         seed: int | None,
         expected: Sequence[Label] | None = None,
         advance: Callable[[float], object] = lambda share: None,
     ) -> Iterator[Certificate]:
-        if self._precision and (first := next(images := iter(images), None)) is not None:
-            self._settle_precision(first.shape)
+        if self._precision and (first := next(images := iter(images), None)):
+            self._settle_precision(first[0].shape)
             images = chain([first], images)
-        head, entropy, sampler = self.linear_head(), seed_or_entropy(seed), self.sampler
+        if self.calibration and stopping.alpha > self.calibration.alpha:
+            raise InputError(f"the threshold was calibrated for alpha={self.calibration.alpha:g}")
+        entropy, sampler = seed_or_entropy(seed), self.sampler
         require_within_limits(classes=len(head.labels), n=stopping.n)
         require_reachable_by(head, self._certifier, stopping, self.sigma)
         question = Question(head, self._certifier, stopping, self._certifier.spending(stopping))
         seen: Counter[str] = Counter()  # copies of one image must not fail together
 
-        def case(image: Tensor, label: Label | None) -> Case[None]:
+        def case(query: tuple[Tensor, float | None], label: Label | None) -> Case[float | None]:
+            image, stretch = query
             embeddings = sampler.noisy(image, seed=entropy, seen=seen)
             self._support.require_dimension(sampler.encoder.dimension(image.shape))
-            return Case(None, [question._replace(expected=label)], embeddings)
+            return Case(stretch, [question._replace(expected=label)], embeddings)
 
-        def certificate(_: None, findings: list[Finding]) -> Certificate:
-            return question.certificate(findings[0], sampler)
+        def certificate(stretch: float | None, findings: list[Finding]) -> Certificate:
+            found = question.certificate(findings[0], sampler)
+            return replace(found, file_radius=found.radius / stretch) if stretch else found
 
         cases = map(case, images, expected or repeat(None))
         return starmap(certificate, schedule(cases, sampler, advance, in_order=True))
+
+
+def rejects_by_default(encoder: nn.Module, certifier: Certifier) -> bool:
+    """Only an encoder that brings a background has a threshold that works from one shot."""
+    return certifier.takes_any_head and defaults_of(eager(encoder)).background is not None
 
 
 def _image_shape(

@@ -49,7 +49,12 @@ def ridge(embeddings: Tensor, classes: Tensor) -> tuple[Tensor, Tensor]:
     return weights.T, 1 / len(shots) - centre @ weights
 
 
-HEADS: dict[str, Head] = {head.__name__: head for head in (prototype, matching, cosine, ridge)}
+def trimmed(embeddings: Tensor, classes: Tensor) -> tuple[Tensor, Tensor]:
+    """Stands for `TrimmedHead`, which is not linear. Training uses its untrimmed form."""
+    return matching(functional.normalize(embeddings), classes)
+
+
+HEADS: dict[str, Head] = {h.__name__: h for h in (prototype, matching, cosine, ridge, trimmed)}
 
 
 def head_named(head: str | Head) -> Head:

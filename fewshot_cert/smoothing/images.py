@@ -2,6 +2,8 @@
 
 import os
 from collections.abc import Iterable, Iterator, Sequence
+from functools import partial
+from itertools import repeat
 from typing import Any, TypeGuard
 
 import numpy as np
@@ -10,9 +12,18 @@ from PIL import Image
 from torch import Tensor
 
 from fewshot_cert.errors import InputError
-from fewshot_cert.images.reader import Content, Frame, Pixels, checked_shape, read_images
+from fewshot_cert.images.reader import (
+    Content,
+    Frame,
+    checked_shape,
+    read_exactly,
+    read_image,
+    read_images,
+)
+from fewshot_cert.images.resampling import Resampled
 
-Images = Tensor | np.ndarray | Content | Iterable[Content | Tensor | np.ndarray]
+Images = Tensor | np.ndarray | Content | Iterable[Content | Resampled | Tensor | np.ndarray]
+_HELD_AT_ONCE = 256
 _LEAST_SIDE = 16  # of an image that can't be mistaken for many channels
 
 
@@ -20,16 +31,21 @@ def as_batch(images: Images, shape: tuple[int, ...] | None, frame: Frame) -> Ten
     """Any form that users pass images in, as one checked batch. Files are read at `shape`."""
     if isinstance(images, Tensor | np.ndarray):
         return checked_images(images, shape)
-    rows = [image.cpu() for image in each_image(images, shape, frame)]
+    rows = [image.cpu() for image, _ in each_image(images, shape, frame)]
     if len({row.dtype for row in rows}) > 1:
         rows = list(map(unit_pixels, rows))
     return torch.stack(rows) if rows else torch.empty(0, *shape or (1, 1, 1))
 
 
-def each_image(images: Images, shape: tuple[int, ...] | None, frame: Frame) -> Iterator[Tensor]:
-    """The same images, one by one, each read only when it is asked for."""
+def each_image(
+    images: Images, shape: tuple[int, ...] | None, frame: Frame, *, exactly: bool = False
+) -> Iterator[tuple[Tensor, float | None]]:
+    """The same images, one by one, each read only when it is asked for.
+
+    Files that are read `exactly` are not rounded, and come with the stretch of their resizing.
+    """
     if isinstance(images, Tensor | np.ndarray):
-        yield from checked_images(images, shape)
+        yield from zip(checked_images(images, shape), repeat(None))
         return
     if _is_picture(images):
         images = [images]
@@ -39,12 +55,13 @@ def each_image(images: Images, shape: tuple[int, ...] | None, frame: Frame) -> I
         )
     # A list is at hand, so its files can be decoded side by side.
     for given in [images] if isinstance(images, Sequence) else ([image] for image in images):
-        read = _read([image for image in given if _is_picture(image)], shape, frame)
+        read = _read([image for image in given if _is_picture(image)], shape, frame, exactly)
         for image in given:
             array: Any = next(read) if _is_picture(image) else image
+            array, stretch = array if isinstance(array, Resampled) else (array, None)
             (row,) = checked_images(array[None] if hasattr(array, "ndim") else array, shape)
             shape = row.shape
-            yield row.clone()  # a camera's loop may fill one buffer again and again
+            yield row.clone(), stretch  # a camera's loop may fill one buffer again and again
 
 
 def checked_images(images: object, shape: tuple[int, ...] | None) -> Tensor:
@@ -92,13 +109,16 @@ def _is_picture(image: object) -> TypeGuard[Content]:
     return isinstance(image, str | os.PathLike | bytes | Image.Image) or hasattr(image, "read")
 
 
-def _read(pictures: list[Content], shape: tuple[int, ...] | None, frame: Frame) -> Iterator[Pixels]:
+def _read(
+    pictures: list[Content], shape: tuple[int, ...] | None, frame: Frame, exactly: bool
+) -> Iterator[Any]:
     if shape is None or shape[1] != shape[2]:
         raise InputError(
             "this classifier knows no square size to read photos at: give it `image_size`, or "
             "pass arrays"
         )
-    for pixels in read_images(pictures, size=shape[1], channels=shape[0], frame=frame):
+    reader = read_exactly if exactly else read_image
+    for pixels in read_images(pictures, reader, size=shape[1], channels=shape[0], frame=frame):
         if isinstance(pixels, InputError):
             raise pixels
         yield pixels
@@ -107,3 +127,13 @@ def _read(pictures: list[Content], shape: tuple[int, ...] | None, frame: Frame) 
 def unit_pixels(images: Tensor) -> Tensor:
     """Float32 pixels in [0, 1]."""
     return images.float() / 255 if images.dtype == torch.uint8 else images.float()
+
+
+def queries(
+    images: Images, shape: tuple[int, ...] | None, frame: Frame, *, exactly: bool
+) -> tuple[int, Iterable[tuple[Tensor, float | None]]]:
+    """Their number, and `each_image`. All are checked first, but many files aren't held at once."""
+    each = partial(each_image, images, shape, frame, exactly=exactly)
+    if isinstance(images, list | tuple) and len(images) > _HELD_AT_ONCE:
+        return sum(1 for _ in each()), each()
+    return len(held := list(each())), held

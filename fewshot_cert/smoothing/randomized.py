@@ -23,8 +23,8 @@ from fewshot_cert.errors import InputError
 from fewshot_cert.images.reader import DEFAULT_FRAME
 from fewshot_cert.progress import progress_bar
 from fewshot_cert.smoothing.classifier import SmoothedClassifier
+from fewshot_cert.smoothing.fitted import Label, LinearHead
 from fewshot_cert.smoothing.images import Images, as_batch
-from fewshot_cert.smoothing.margins import Label, LinearHead
 from fewshot_cert.smoothing.noise import derived_seed, seed_or_entropy
 from fewshot_cert.smoothing.sampler import WINDOW, Sampler
 from fewshot_cert.smoothing.stopping import DEFAULT_ALPHA, DEFAULT_N

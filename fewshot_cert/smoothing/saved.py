@@ -13,6 +13,7 @@ from fewshot_cert.inference.engine import Engine
 from fewshot_cert.inference.guards import agree, rounding_tolerance
 from fewshot_cert.inference.precision import Quantised
 from fewshot_cert.smoothing.heads import Head
+from fewshot_cert.smoothing.rejection import Calibration, Threshold
 from fewshot_cert.smoothing.sampler import Sampler
 from fewshot_cert.smoothing.support import SupportSet
 from fewshot_cert.validation import OWN_PART, Strict, first_problem
@@ -31,14 +32,19 @@ class SavedState(Strict):
     fixed: bool
     labels: list[int | str]  # one for each support embedding
     shape: list[int] | None
-    # Format 1 has neither of these.
+    # Format 1 has none of these.
     support_draws: int = 0
     frame: Frame = "crop"
+    rounds_files: bool = True  # to 8 bits when it resizes them, which leaves no radius for a file
+    trim: int | None = None
+    reject: bool | Threshold | Calibration = False
+    default_threshold: Threshold | None = None
 
 
 def packed(state: SavedState, support: SupportSet, sampler: Sampler) -> TensorFile:
     tensors = {"support": support.embeddings()}
-    if len(support.classes) > 1:  # fitting it again could round differently
+    if len(support.classes) > 1 or (support.classes and support.reject is not False):
+        # Fitting it again could round differently
         head = support.head()
         tensors |= {"weights": head.weights, "biases": torch.from_numpy(head.biases)}
     if state.shape:
@@ -53,12 +59,13 @@ def unpacked(
 ) -> tuple[SavedState, SupportSet]:
     try:
         state = SavedState.model_validate(part.header)
-        support = SupportSet(head or state.head, loaded=True)
+        support = SupportSet(head or state.head, trim=state.trim, loaded=True)
         embeddings = _tensor(part, "support", len(state.labels), None)
         support.add(embeddings, state.labels)
-        if (classes := len(support.classes)) > 1:
+        if (classes := len(support.classes)) > 1 or "weights" in part.tensors:
             weights = _tensor(part, "weights", classes, embeddings.shape[1])
             support.use_head(weights, _tensor(part, "biases", classes), fixed=state.fixed)
+        support.reject, support.default_threshold = state.reject, state.default_threshold
         if state.shape is not None:
             checked_shape(state.shape)
             _tensor(part, "witness", 2, None)

@@ -6,10 +6,11 @@ from typing import NamedTuple
 
 from torch import Tensor
 
-from fewshot_cert.bounds.spending import AlphaSpending
+from fewshot_cert.bounds.spending import AlphaSpending, split_alpha
 from fewshot_cert.smoothing.certificate import Certificate
 from fewshot_cert.smoothing.certifiers import Certifier
-from fewshot_cert.smoothing.margins import Draws, Label, LinearHead
+from fewshot_cert.smoothing.fitted import ROUNDING, FittedHead, Label
+from fewshot_cert.smoothing.margins import Draws
 from fewshot_cert.smoothing.sampler import Sampler
 from fewshot_cert.smoothing.stopping import StoppingRule
 
@@ -58,10 +59,16 @@ class SequentialTest:
         if self.winner is None and self.samples < _DRAWS_FOR_A_LABEL:
             return False
         if self.winner is not None and (
-            not any(open_radii) or expected not in (None, head.labels[self.winner])
+            not any(open_radii) or expected not in (None, head.outcomes[self.winner])
         ):
             return True
         aim = min(open_radii, default=0.0) + stopping.tolerance
+        if self.winner is None and head.has_gaps and not aim:  # perhaps no outcome holds here
+            at_the_end = (spending.max_samples,)
+            aim, spending = (
+                ROUNDING,
+                split_alpha(stopping.alpha, reads=at_the_end, looks=at_the_end),
+            )
         return aim > 0 and self._sigma * certifier.hoped_radius(draws, spending) < aim
 
 
@@ -75,7 +82,7 @@ class Finding(NamedTuple):
 class Question(NamedTuple):
     """One certificate to be had from an image's draws."""
 
-    head: LinearHead
+    head: FittedHead
     certifier: Certifier
     stopping: StoppingRule
     spending: AlphaSpending
@@ -83,7 +90,7 @@ class Question(NamedTuple):
 
     def certificate(self, finding: Finding, sampler: Sampler) -> Certificate:
         return Certificate(
-            label=None if finding.winner is None else self.head.labels[finding.winner],
+            label=None if finding.winner is None else self.head.outcomes[finding.winner],
             radius=finding.radius,
             samples=finding.samples,
             rule=self.certifier.rule,
@@ -92,4 +99,7 @@ class Question(NamedTuple):
             alpha=self.stopping.alpha,
             encoder_fingerprint=sampler.encoder.fingerprint,
             head_fingerprint=self.head.fingerprint,
+            threshold=self.head.threshold,
+            poisoned=self.head.poisoned,
+            poisoned_in_all=self.head.poisoned_in_all,
         )

@@ -7,18 +7,21 @@ from typing import Any
 import numpy as np
 import torch
 from torch import Tensor
+from torch.nn import functional
 
+from fewshot_cert.encoders.checkpoint import Background
 from fewshot_cert.errors import InputError
+from fewshot_cert.smoothing.fitted import FittedHead, Label, LinearHead, TrimmedHead
 from fewshot_cert.smoothing.heads import HEADS, Head, head_named
-from fewshot_cert.smoothing.margins import Label, LinearHead
+from fewshot_cert.smoothing.rejection import Calibration, Nearness, default_threshold
 from fewshot_cert.smoothing.stopping import require_within_limits
-from fewshot_cert.validation import OWN_PART, part_name
+from fewshot_cert.validation import OWN_PART, Natural, checked, part_name
 
 
 class SupportSet:
     """Threads may share it. One that needs several of its parts to agree holds `lock`."""
 
-    def __init__(self, head: str | Head, *, loaded: bool = False) -> None:
+    def __init__(self, head: str | Head, *, trim: int | None = None, loaded: bool = False) -> None:
         """A `loaded` set has its fitted head, and so can do without the user's function."""
         self.head_name = next((k for k, v in HEADS.items() if v is head), None) or part_name(head)
         self._head_given = head
@@ -29,6 +32,13 @@ class SupportSet:
         self.fixed = False  # whether the head was fitted elsewhere
         self._blocks: list[Tensor] = []
         self._head: LinearHead | None = None
+        self.trim = checked("trim", trim, Natural | None)
+        if trim is not None and self.head_name != "trimmed":
+            raise InputError("`trim` is for head=trimmed: choose that, or leave it out")
+        self.reject: bool | float | Calibration = False  # True: by the default rule
+        self.background: Background | None = None
+        self.default_threshold: float | None = None  # once it has been worked out
+        self._fitted: dict[object, FittedHead] = {}
 
     lock = threading.RLock()  # one for all, so that a classifier can still be copied
 
@@ -55,7 +65,7 @@ class SupportSet:
                 self._blocks.append(embeddings)
                 self.labels += labels
                 self.classes |= dict.fromkeys(labels)
-                self._head = None
+                self._forget_heads()
 
     def remove(self, label: Label) -> None:
         with self.lock:
@@ -66,25 +76,74 @@ class SupportSet:
             self._blocks = [self.embeddings()[kept]] if kept else []
             self.labels = [self.labels[row] for row in kept]
             del self.classes[label]
-            self._head = None
+            self._forget_heads()
 
     def use_head(self, weights: Tensor, biases: Tensor, *, fixed: bool) -> None:
         """Take a head for these classes in place of fitting one."""
+        self._forget_heads()
         self._head, self.fixed = LinearHead(weights, biases, list(self.classes)), fixed
 
-    def head(self) -> LinearHead:
+    def indices(self) -> Tensor:
+        """The class of each embedding, as its place in `classes`."""
+        places = {label: index for index, label in enumerate(self.classes)}
+        return torch.tensor([places[label] for label in self.labels], dtype=torch.long)
+
+    def nearness(self) -> Nearness:
+        self._require_classes(1)
+        return Nearness(self.embeddings(), self.indices(), self.head_name == "trimmed", self.trim)
+
+    def threshold(self) -> float | None:
         with self.lock:
-            if len(self.classes) < 2:
-                raise InputError(
-                    f"classifying needs at least two classes, but there are {len(self.classes)}: "
-                    "`enroll` more"
-                )
+            if self.reject is True and self.default_threshold is None:
+                self.default_threshold = default_threshold(self.nearness(), self.background)
+            if isinstance(self.reject, bool):
+                return self.default_threshold if self.reject else None
+            return self.reject.threshold if isinstance(self.reject, Calibration) else self.reject
+
+    def head(self) -> LinearHead:
+        """The linear scores alone, with no threshold."""
+        with self.lock:
+            self._require_classes(2 if self.reject is False else 1)
             if self._head is None:
-                indices = {label: index for index, label in enumerate(self.classes)}
-                classes = torch.tensor([indices[label] for label in self.labels])
-                fitted = head_named(self._head_given)(self.embeddings(), classes)
-                self._head = LinearHead(*fitted, list(indices))
+                self._head = LinearHead(
+                    *self.fit(self.embeddings(), self.indices()), list(self.classes)
+                )
             return self._head
+
+    def fit(self, embeddings: Tensor, classes: Tensor) -> tuple[Tensor, Tensor]:
+        return head_named(self._head_given)(embeddings, classes)
+
+    def fitted(
+        self, threshold: float | None, poisoned: int = 0, in_all: bool = False
+    ) -> FittedHead:
+        with self.lock:
+            self._require_classes(2 if threshold is None else 1)
+            if (key := (threshold, poisoned, in_all)) not in self._fitted:
+                self._fitted[key] = self._with(*key)
+            return self._fitted[key]
+
+    def _with(self, threshold: float | None, poisoned: int, in_all: bool) -> FittedHead:
+        if self.head_name == "trimmed":
+            poison: Any = {"poisoned": poisoned, "poisoned_in_all": in_all and poisoned > 0}
+            supports = self.embeddings(), self.indices(), list(self.classes)
+            return TrimmedHead(*supports, trim=self.trim, threshold=threshold, **poison)
+        if poisoned:
+            raise InputError(f"one image can move the {self.head_name} head far: use head=trimmed")
+        head = self.head()
+        if threshold is None:
+            return head
+        centres, biases = functional.normalize(self.nearness().sums), torch.from_numpy(head.biases)
+        return LinearHead(head.weights, biases, head.labels, centres, threshold)
+
+    def _forget_heads(self) -> None:
+        self._head, self._fitted, self.default_threshold = None, {}, None
+
+    def _require_classes(self, least: int) -> None:
+        if len(self.classes) < least:
+            raise InputError(
+                f"classifying needs at least two classes, or one and `reject`, but there are "
+                f"{len(self.classes)}: `enroll` more"
+            )
 
     def _require_changeable(self) -> None:
         if self.labels:

@@ -122,13 +122,16 @@ def run_evaluation(job: "Job") -> None:
     from fewshot_cert.workflows.photos import certify_images
     from fewshot_cert.workflows.settings import CertifySettings, ImagesSettings
 
-    if all(job.config.get(key) is None for key in ("images", "dataset", "checkpoint", "encoder")):
+    if all(
+        job.config.get(key) is None
+        for key in ("images", "support", "dataset", "checkpoint", "encoder")
+    ):
         raise InputError(
             "add support=… images=… to certify your own, or checkpoint=… for a benchmark"
         )
     checkpoint = configured_checkpoint(job.config)
     trained = Trained.of(checkpoint)
-    if job.config["images"] is not None:
+    if job.is_on_photos:
         certify_images(
             job.output, ImagesSettings.checked(for_images(job.config, trained)), checkpoint
         )

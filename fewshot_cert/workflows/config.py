@@ -55,6 +55,11 @@ class Job:
     companions: Sequence[dict[str, Any]] = ()  # the configs of jobs that may share its draws
     prepare_rank: Callable[[], None] | None = None  # for each process that it starts
 
+    @property
+    def is_on_photos(self) -> bool:
+        """Whether the certifying command has the user's own photos, in place of a data set."""
+        return any(self.config[key] is not None for key in ("images", "support", "save"))
+
 
 def composed(command: str, keys: Mapping[str, Any]) -> Job:
     """The job that the command would make of these keys, whose values may be any Python objects."""

@@ -17,7 +17,10 @@ from fewshot_cert.validation import Count, Partial
 from fewshot_cert.workflows.settings import Channels, DatasetSettings
 
 _ON_A_BENCHMARK = {key: configured("common")[key] for key in ("seed", "certifier")}
-_ONLY_FOR_IMAGES = ("images", "support", "channels", "frame")
+_ONLY_FOR_IMAGES = (
+    *("images", "support", "channels", "frame", "reject", "impostors", "false_accept", "save"),
+    *("replace_classes", "json"),
+)
 
 
 class _Saved(Partial, SavedState):
@@ -68,7 +71,7 @@ def for_images(config: Mapping[str, Any], trained: Trained) -> dict[str, Any]:
 
 def for_a_benchmark(config: Mapping[str, Any], trained: Trained) -> dict[str, Any]:
     for key in _ONLY_FOR_IMAGES:
-        if config[key] is not None:
+        if config[key] != configured("certify")[key]:
             raise InputError(f"`{key}` needs something to classify: add images=…")
     if "name" not in (changes := config.get("dataset") or {}):
         if trained.dataset is None:

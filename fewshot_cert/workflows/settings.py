@@ -26,15 +26,17 @@ from fewshot_cert.encoders.huggingface import HuggingFace
 from fewshot_cert.errors import InputError
 from fewshot_cert.images.reader import Frame
 from fewshot_cert.inference.precision import Precision
-from fewshot_cert.protocol.protocol import Budget, Protocol
+from fewshot_cert.protocol.protocol import Budget, Protocol, Trimming
 from fewshot_cert.reporting.formats import ANALYSES
 from fewshot_cert.smoothing.certifiers.base import Certifier
 from fewshot_cert.smoothing.heads import head_named
+from fewshot_cert.smoothing.rejection import Threshold
 from fewshot_cert.training.recipe import Method, Refinements
 from fewshot_cert.validation import (
     Count,
     NotNegative,
     Positive,
+    Probability,
     Strict,
     first_problem,
     listed,
@@ -161,7 +163,7 @@ class ArithmeticSettings(Strict):
     compile: bool
 
 
-class RunSettings(_Certificates, ArithmeticSettings):
+class RunSettings(_Certificates, ArithmeticSettings, Trimming):
     """What both commands have."""
 
     dataset: DatasetSettings
@@ -208,6 +210,7 @@ class RunSettings(_Certificates, ArithmeticSettings):
             self.sigma,
             self.seed,
             support_draws=self.support_draws,
+            trimming=self.for_head(self.head, self.shots),
         )
         protocol.require_reachable(ways=self.ways, threshold=_EASIEST_THRESHOLD)
         return self._with_maml(protocol) if self.method.name == "maml" else protocol
@@ -271,13 +274,19 @@ class CertifySettings(RunSettings):
     randomized: dict[str, Any] | None = None
 
 
-class ImagesSettings(_Certificates, ArithmeticSettings):
+class ImagesSettings(_Certificates, ArithmeticSettings, Trimming):
     episodes: Count = Field(1, exclude=True)
     checkpoint: PathText | None
     backbone: Place | None
     encoder: EncoderSettings | None = None
     support: Place | None
-    images: Annotated[list[Place], BeforeValidator(listed), Field(min_length=1)]
+    images: Annotated[list[Place], BeforeValidator(listed), Field(min_length=1)] | None
+    reject: bool | Threshold | None
+    impostors: Place | None
+    false_accept: Probability
+    save: Place | None
+    replace_classes: bool
+    json_lines: bool = Field(validation_alias="json")
     image_size: Count
     channels: Channels
     frame: Frame
@@ -303,7 +312,16 @@ class ImagesSettings(_Certificates, ArithmeticSettings):
         if settings.support:
             head_named(settings.head)
         settings.stopping()
+        if settings.impostors and (settings.reject is not None or settings.poisoned):
+            raise InputError(
+                "`impostors` set the threshold from the supports as they are, and can't go with "
+                "`reject` or `poisoned`: calibrate first, and then give that threshold as `reject`"
+            )
         return settings
+
+    @property
+    def shows_progress(self) -> bool:
+        return self.trainer.get("enable_progress_bar") is not False
 
     @property
     def bound(self) -> Certifier:

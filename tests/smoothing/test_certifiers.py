@@ -9,8 +9,9 @@ from scipy.stats import beta, norm
 
 from fewshot_cert import SmoothedClassifier
 from fewshot_cert.smoothing.certifiers import CERTIFIERS
+from fewshot_cert.smoothing.fitted import LinearHead
 from fewshot_cert.smoothing.heads import prototype
-from fewshot_cert.smoothing.margins import Draws, LinearHead
+from fewshot_cert.smoothing.margins import Draws
 from fewshot_cert.smoothing.stopping import StoppingRule
 from tests.exact_truth import on_circle
 from tests.toys import Function, between, centred, corners, enrolled

@@ -12,7 +12,8 @@ from fewshot_cert.bounds.intervals import clopper_pearson_lower, hoeffding_width
 from fewshot_cert.bounds.radii import median_radius, probit_radius, quantile_radius
 from fewshot_cert.smoothing.certifiers import CERTIFIERS
 from fewshot_cert.smoothing.certifiers.pairwise import least_of_larger, weakest
-from fewshot_cert.smoothing.margins import Draws, LinearHead
+from fewshot_cert.smoothing.fitted import LinearHead
+from fewshot_cert.smoothing.margins import Draws
 from fewshot_cert.smoothing.stopping import StoppingRule
 
 CLASSES = 30

@@ -42,7 +42,11 @@ def test_the_levels_of_all_possible_tests_and_looks_sum_to_alpha(bound, call, sp
     stopping = StoppingRule(alpha=ALPHA, max_samples=LIMIT, **CALLS[call])
     spending = CERTIFIERS[bound].spending(stopping)
     for share in (0.0, 0.4, 0.48, 0.5):
-        list(enrolled(bound=bound)._certificates(between(share), stopping, seed=0))
+        list(
+            enrolled(bound=bound)._certificates(
+                [(between(share)[0], None)], enrolled().fitted_head(), stopping, seed=0
+            )
+        )
 
     chances = {
         "win test": CLASSES,

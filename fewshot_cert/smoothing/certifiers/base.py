@@ -8,7 +8,8 @@ from functools import partial
 
 from fewshot_cert.bounds.spending import FIRST_READ, AlphaSpending, growing_sizes, split_alpha
 from fewshot_cert.errors import InputError
-from fewshot_cert.smoothing.margins import Draws, LinearHead, PairwiseMargins
+from fewshot_cert.smoothing.fitted import FittedHead, LinearHead
+from fewshot_cert.smoothing.margins import Draws, PairwiseMargins
 from fewshot_cert.smoothing.stopping import MOST_SAMPLES, StoppingRule
 
 # Reading the win test costs no α, so it is read often. Each look takes a share, so they are fewer.
@@ -27,6 +28,7 @@ class Certifier(ABC):
 
     rule: str
     bound: str
+    takes_any_head = False  # or only a linear one with no threshold
 
     def spending(self, stopping: StoppingRule) -> AlphaSpending:
         """The reads, looks and levels of a call."""
@@ -88,12 +90,20 @@ def require_reachable(
 
 
 def require_reachable_by(
-    head: LinearHead, certifier: Certifier, stopping: StoppingRule, sigma: float
+    head: FittedHead, certifier: Certifier, stopping: StoppingRule, sigma: float
 ) -> None:
     """Raise unless perfect draws would certify every radius for some class of this head."""
+    is_plain = isinstance(head, LinearHead) and head.threshold is None
+    if not (is_plain or certifier.takes_any_head):
+        raise InputError(
+            f"`{certifier.bound}` takes neither a threshold nor the trimmed head: choose the "
+            "median or the mean rule"
+        )
     if not stopping.radii:
         return
-    require = partial(require_reachable, certifier, stopping, sigma=sigma, classes=len(head.labels))
+    require = partial(
+        require_reachable, certifier, stopping, sigma=sigma, classes=len(head.outcomes)
+    )
     # One class usually settles it, and finding the easiest compares all pairs.
     if rivals := head.rivals(0):
         with suppress(InputError):

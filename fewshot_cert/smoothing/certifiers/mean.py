@@ -23,7 +23,8 @@ from fewshot_cert.smoothing.certifiers.pairwise import (
     weakest,
     win_test,
 )
-from fewshot_cert.smoothing.margins import Indices, PairwiseMargins
+from fewshot_cert.smoothing.fitted import Indices
+from fewshot_cert.smoothing.margins import PairwiseMargins
 
 _TESTED_AT_ONCE = 2**14  # margins
 

@@ -13,7 +13,8 @@ from fewshot_cert.smoothing.certifiers.pairwise import (
     Weakest,
     win_test,
 )
-from fewshot_cert.smoothing.margins import Indices, PairwiseMargins
+from fewshot_cert.smoothing.fitted import Indices
+from fewshot_cert.smoothing.margins import PairwiseMargins
 
 
 class Median(PairwiseCertifier):

@@ -11,7 +11,8 @@ from fewshot_cert.bounds import Array
 from fewshot_cert.bounds.betting import WinTest
 from fewshot_cert.bounds.spending import AlphaSpending
 from fewshot_cert.smoothing.certifiers.base import Certifier
-from fewshot_cert.smoothing.margins import Draws, Indices, PairwiseMargins
+from fewshot_cert.smoothing.fitted import Indices
+from fewshot_cert.smoothing.margins import Draws, PairwiseMargins
 
 WIN_OR_LOSS = np.array([1.0, -1.0])  # bets against a threshold of 0, where only counts matter
 Weakest = tuple[int, float]
@@ -25,6 +26,8 @@ def win_test(spending: AlphaSpending, classes: int) -> WinTest:
 
 class PairwiseCertifier(Certifier):
     """Each rival gets the larger of two radii: the latest look's, and the win test's."""
+
+    takes_any_head = True
 
     @abstractmethod
     def leads(self, margins: PairwiseMargins) -> Array:
@@ -58,7 +61,7 @@ class PairwiseCertifier(Certifier):
         leader, margins = self._leader(draws)
         if margins is None:
             return None
-        test = win_test(spending, len(draws.head.labels))
+        test = win_test(spending, len(draws.head.outcomes))
         passes = self.passes_once if len(spending.reads) == 1 else self.passes
         return leader if not len(margins.thresholds) or passes(margins, test) else None
 
@@ -67,7 +70,7 @@ class PairwiseCertifier(Certifier):
         whole = draws.margins(winner, draws.count)
         assert looked is not None  # it has won
         assert whole is not None
-        test = win_test(spending, len(draws.head.labels))
+        test = win_test(spending, len(draws.head.outcomes))
         return least_of_larger(
             len(whole.thresholds),
             partial(self.look, looked, spending.look_level),

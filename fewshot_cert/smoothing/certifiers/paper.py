@@ -9,6 +9,7 @@ from fewshot_cert.bounds.spending import AlphaSpending, split_alpha
 from fewshot_cert.errors import InputError
 from fewshot_cert.smoothing.certifiers.base import Certifier
 from fewshot_cert.smoothing.certifiers.mean import Lipschitz
+from fewshot_cert.smoothing.fitted import LinearHead
 from fewshot_cert.smoothing.margins import Draws
 from fewshot_cert.smoothing.stopping import DEFAULT_N, StoppingRule
 
@@ -33,9 +34,10 @@ class Paper(Certifier):
         return split_alpha(stopping.alpha, reads=reads, looks=() if stopping.label_only else reads)
 
     def winner(self, draws: Draws, spending: AlphaSpending) -> int | None:
-        scores = draws.mean_scores(draws.count)
+        scores, head = draws.mean_scores(draws.count), draws.head
+        assert isinstance(head, LinearHead)
         level = spending.win_level / (len(scores) * len(spending.reads))
-        width = squared_distance_width(draws.count / 2, level, length=max(draws.head.longest, 1))
+        width = squared_distance_width(draws.count / 2, level, length=max(head.longest, 1))
         # A pair gives ⟨f − c, f′ − c⟩ = ⟨f, f′⟩ − s(f) − s(f′). The first term shifts every
         # class's interval alike, so it can be left out of a comparison between them.
         centres = -2 * scores
