@@ -8,7 +8,7 @@ from torch import nn
 
 from fewshot_cert.encoders.fingerprint import fingerprint, layers_fingerprint
 from fewshot_cert.encoders.huggingface import HuggingFace
-from fewshot_cert.encoders.modules import eager, has_hooks
+from fewshot_cert.encoders.modules import eager, has_hooks, is_compiled
 from fewshot_cert.encoders.networks import Backbone, Conv4, ResNet6, ResNet12
 from fewshot_cert.encoders.resized import Resize, Resized, taking
 from fewshot_cert.encoders.weights import fill, stable_weights
@@ -87,8 +87,9 @@ def _is_as_built(encoder: Backbone) -> bool:
         twin = rebuilt(encoder.architecture, encoder.state_dict(), source=None)
     except InputError:
         return False
+    layers = [type(part) for part in encoder.modules() if not is_compiled(part)]
     return (
-        list(map(type, twin.modules())) == list(map(type, encoder.modules()))
+        list(map(type, twin.modules())) == layers
         and not has_hooks(encoder)
         and layers_fingerprint(twin) == layers_fingerprint(encoder)
     )

@@ -27,6 +27,7 @@ from fewshot_cert.reporting.page import PAGE, filled
 from fewshot_cert.smoothing.certificate import Certificate, poison_in_words, rounded_down
 from fewshot_cert.smoothing.classifier import SmoothedClassifier
 from fewshot_cert.smoothing.fitted import UNKNOWN, FittedHead
+from fewshot_cert.smoothing.rejection import Calibration
 from fewshot_cert.smoothing.stopping import StoppingRule
 
 _THUMBNAIL_SIDE = 128
@@ -115,20 +116,11 @@ class Answers:
         if head.threshold is None:
             because = ", since the supports could have moved a threshold" * bool(head.poisoned)
             return [*lines, f"Every image is taken for one of the classes{because}."]
-        lines.append(
-            f"Below a nearness of {head.threshold:.3f} to every class, it is none of them."
-        )
+        threshold = math.ceil(1e4 * head.threshold) / 1e4  # users give it back, as `reject`
+        lines.append(f"Below a nearness of {threshold:g} to every class, it is none of them.")
         if not (promise := classifier.calibration):
             return [*lines, "That turns away what is foreign, but not what is merely similar."]
-        lines.append(
-            f"After any change within radius {promise.radius:g}, a new impostor like your "
-            f"{promise.impostors:,} is accepted at most {promise.false_accept:.1%} of the time, on "
-            f"average over calibrations; for this one, {promise.confident_false_accept:.1%} with "
-            "95% confidence."
-        )
-        if (price := promise.members_turned_away) is not None:
-            lines.append(f"The price: about {price:.0%} of true members are turned away.")
-        return lines
+        return [*lines, *promise_in_words(promise)]
 
     def tally(self) -> str:
         """A class counts as certified only if its radius passes all that was asked for."""
@@ -145,7 +137,8 @@ class Answers:
         return ", ".join([*parts, f"{counts['abstain']:,} abstained", f"{unread:,} unreadable."])
 
     def write(self, folder: Path, remarks: Sequence[str], facts: Mapping[str, Any]) -> None:
-        classifier, calibration = self.classifier, self.classifier.calibration
+        classifier = self.classifier
+        calibration = None if self.head.threshold is None else classifier.calibration
         summary = {
             OWN_IMAGES: True,
             "certificates": [self._row(n, *answer) for n, answer in enumerate(self.found, 1)],
@@ -162,10 +155,11 @@ class Answers:
         # Of too many, those that need a look come first.
         is_many = len(self.found) > _MOST_CARDS
         shown = sorted(self.found, key=lambda answer: is_many and _outcome(answer[1]) == "class")
+        promise = promise_in_words(calibration) if calibration else []
         page = filled(
             "answers.html",
             title="Certificates" if self.found else "The support set",
-            lines=[self.tally(), *self.preamble()] if self.found else self.preamble()[:1],
+            lines=[self.tally(), *self.preamble()] if self.found else self.preamble()[:1] + promise,
             remarks=remarks,
             tables=self.tables,
             galleries=self.galleries,
@@ -200,6 +194,18 @@ class Answers:
         row |= {"prediction": row["label"], "label": photo.truth}
         row["grey_levels"] = found and grey_levels(found.radius, math.prod(self.shape))
         return row | {"number": number, "image": photo.path, "error": photo.error}
+
+
+def promise_in_words(promise: Calibration) -> list[str]:
+    confident = math.ceil(1000 * promise.confident_false_accept) / 10
+    lines = [
+        f"After any change within radius {promise.radius:g}, a new impostor like your "
+        f"{promise.impostors:,} is accepted at most {100 * promise.false_accept:g}% of the time, "
+        f"on average over calibrations; for this one, {confident:g}% with 95% confidence."
+    ]
+    if (price := promise.members_turned_away) is not None:
+        lines.append(f"The price: about {price:.0%} of true members are turned away.")
+    return lines
 
 
 def _outcome(certificate: Certificate | None) -> str:

@@ -7,7 +7,7 @@ from dataclasses import replace
 from functools import partial
 from itertools import chain, islice, repeat, starmap
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 import torch
@@ -54,6 +54,7 @@ from fewshot_cert.smoothing.support import SupportSet, plain_labels
 from fewshot_cert.validation import Count, Natural, NotNegative, Probability, checked
 
 ENROLLED_AT_ONCE = 256
+_DRAWS_FOR_THE_PRICE = 16
 
 
 class SmoothedClassifier:
@@ -381,7 +382,10 @@ class SmoothedClassifier:
 
     @property
     def calibration(self) -> Calibration | None:
-        return self._support.reject if isinstance(self._support.reject, Calibration) else None
+        """The promise that `calibrate` made, unless a change since then has voided it."""
+        promise = self._support.reject
+        holds = isinstance(promise, Calibration) and promise.subject == self._subject()
+        return cast(Calibration, promise) if holds else None
 
     @property
     def support(self) -> SupportSet:
@@ -466,6 +470,7 @@ class SmoothedClassifier:
         radius: float = 0.0,
         alpha: float = DEFAULT_ALPHA,
         n: int | None = None,
+        supports: Images | None = None,
         seed: int | None = None,
     ) -> Calibration:
         """Set the threshold so that strangers are seldom given a class, even under attack.
@@ -476,6 +481,8 @@ class SmoothedClassifier:
             radius: it holds after any perturbation within this ℓ2 radius.
             alpha: that of the later calls.
             n: draws of each impostor; by default twice the fewest that the radius needs.
+            supports: the enrolled images again, in order. If they were embedded without noise,
+                the price can be estimated only with these.
 
         Returns:
             The threshold, its promise and its price. Enrolling or removing calls for a new one.
@@ -490,14 +497,25 @@ class SmoothedClassifier:
         if isinstance(impostors, str | os.PathLike):
             impostors = image_files(Path(impostors).expanduser())
         _, each = queries(impostors, self._shape, self._frame, exactly=not self._rounds_files)
-        images = [image for image, _ in each]
+        images = list(
+            {fingerprint([image]): image for image, _ in each}.values()
+        )  # copies count once
         with self._support.lock:
             nearness, subject = self._support.nearness(), self._subject()
+        members = nearness.supports if self._support_draws else None
+        if members is None and supports is not None:
+            batch = as_batch(supports, self._shape, self._frame)
+            if len(batch) != len(nearness.supports):
+                raise InputError(
+                    f"`supports` must be the {len(nearness.supports):,} enrolled images"
+                )
+            members = self.sampler.supports(batch, _DRAWS_FOR_THE_PRICE, lambda _: None)
         with progress_bar("calibrating", len(images), shown=self._progress) as bar:
             found = self._support.reject = calibrated(
                 nearness,
                 self.sampler,
                 images,
+                members=members,
                 rule=self.rule,
                 false_accept=checked("false_accept", false_accept, Probability),
                 radius=checked("radius", radius, NotNegative),
@@ -632,10 +650,10 @@ class SmoothedClassifier:
         """All that a call with these arguments knows of the classes."""
         poisoned, support = checked("poisoned", poisoned, Natural), self._support
         with support.lock:
-            if self.calibration and self.calibration.subject != self._subject():
+            if isinstance(support.reject, Calibration) and not self.calibration:
                 raise InputError(
-                    "the classes, σ, rule or encoder have changed since the threshold was set on "
-                    "impostors, so its promise is void: calibrate again"
+                    "the classes, σ, rule, frame or encoder have changed since the threshold was "
+                    "set on impostors, so its promise is void: calibrate again"
                 )
             is_constant = type(support.reject) is float
             threshold = support.threshold() if is_constant or not poisoned else None
@@ -643,7 +661,9 @@ class SmoothedClassifier:
 
     def _subject(self) -> str:
         supports = self._support.embeddings(), self._support.labels
-        return fingerprint([self.sampler.encoder.fingerprint, self.sigma, self.rule, *supports])
+        reading = self._frame, self._shape, self._rounds_files
+        rule = self.sampler.encoder.fingerprint, self.sigma, self.rule
+        return fingerprint([*rule, *reading, *supports])
 
     def _at_precision(self, encoder: nn.Module, sigma: float) -> nn.Module:
         precision, self._precision = self._precision, None
@@ -668,8 +688,8 @@ class SmoothedClassifier:
         if self._precision and (first := next(images := iter(images), None)):
             self._settle_precision(first[0].shape)
             images = chain([first], images)
-        if self.calibration and stopping.alpha > self.calibration.alpha:
-            raise InputError(f"the threshold was calibrated for alpha={self.calibration.alpha:g}")
+        if (promise := self.calibration) and stopping.alpha > promise.alpha:
+            raise InputError(f"the threshold was calibrated for alpha={promise.alpha:g}")
         entropy, sampler = seed_or_entropy(seed), self.sampler
         require_within_limits(classes=len(head.labels), n=stopping.n)
         require_reachable_by(head, self._certifier, stopping, self.sigma)

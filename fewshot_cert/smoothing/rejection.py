@@ -45,11 +45,11 @@ class Calibration(Strict):
     radius: float
     false_accept: float  # on average over calibrations
     confident_false_accept: float  # for this one, with 95% confidence
-    members_turned_away: float | None  # of the supports, each left out in turn
+    members_turned_away: float | None  # of the noisy supports, each left out in turn
     impostors: int
     draws: int
     alpha: float
-    subject: str  # a digest of the encoder, σ, rule and supports
+    subject: str  # a digest of the encoder, σ, rule, way of reading and supports
 
 
 @dataclass(frozen=True)
@@ -73,24 +73,26 @@ class Nearness:
         head = TrimmedHead(self.supports, self.classes, range(len(self.sums)), trim=self.trim)
         return head.scores(embeddings.double())[:-1]
 
-    def left_out(self) -> Tensor:
-        """Of each support image to the rest of its class, where that has any."""
+    def left_out(self, members: Tensor) -> Tensor:
+        """Of an embedding of each support image to the rest of its class, where that has any."""
         shots = torch.bincount(self.classes)
         if not self.is_trimmed:
             rest = functional.normalize(self.sums[self.classes] - self.supports)
-            return (rest * self.supports).sum(dim=1)[shots[self.classes] > 1]
+            return (rest * members).sum(dim=1)[shots[self.classes] > 1]
         found = [self.supports.new_empty(0)]
-        for own in self.supports[self.classes.argsort(stable=True)].split(shots.tolist()):
-            if others := len(own) - 1:
-                cosines = (own @ functional.normalize(own).T).fill_diagonal_(2).sort().values
-                cut = min(trimmed_from(len(own), self.trim), (others - 1) // 2)
+        for rows in self.classes.argsort(stable=True).split(shots.tolist()):
+            if others := len(rows) - 1:
+                cosines = members[rows] @ functional.normalize(self.supports[rows]).T
+                cosines = cosines.fill_diagonal_(2).sort().values
+                cut = min(trimmed_from(len(rows), self.trim), (others - 1) // 2)
                 found.append(cosines[:, cut : others - cut].mean(dim=1))
         return torch.cat(found)
 
 
 def default_threshold(nearness: Nearness, background: Background | None) -> float:
     """It turns away what is foreign, not what is merely similar, and promises nothing."""
-    floors = [_LOOSENING * own.min()] if len(own := nearness.left_out()) else []
+    own = nearness.left_out(nearness.supports)
+    floors = [_LOOSENING * own.min()] if len(own) else []
     if background:
         floors.append(nearness(background.photos).amax(dim=0).quantile(_BACKGROUND_SHARE))
         blanks = nearness(background.blanks).amax(dim=1)
@@ -108,6 +110,7 @@ def calibrated(
     sampler: Sampler,
     impostors: Sequence[Tensor],
     *,
+    members: Tensor | None,
     rule: str,
     false_accept: float,
     radius: float,
@@ -117,7 +120,10 @@ def calibrated(
     subject: str,
     advance: Callable[[int], object],
 ) -> Calibration:
-    """Of `false_accept`, α goes to the bound on each impostor, and α to the later certificate."""
+    """Of `false_accept`, α goes to the bound on each impostor, and α to the later certificate.
+
+    `members` are the supports' mean embeddings under noise, for the price.
+    """
     count, rate, reach = len(impostors), false_accept - 2 * alpha, radius / sampler.sigma
     if rate <= 0:
         raise InputError(
@@ -125,8 +131,8 @@ def calibrated(
         )
     if count < (enough := impostors_needed(rate)):
         raise InputError(
-            f"false_accept={false_accept:g} needs at least {enough:,} impostors, but there are "
-            f"{count:,}: add some, or raise it"
+            f"false_accept={false_accept:g} needs at least {enough:,} different impostors, but "
+            f"there are {count:,}: add some, or raise it"
         )
     least = draws_needed(reach, alpha)
     n = n or max(_SPARE_DRAWS * least, _LEAST_DRAWS)
@@ -144,7 +150,7 @@ def calibrated(
     rank = conformal_rank(count, rate)
     if (threshold := float(sorted(worst)[rank - 1])) >= 1 - ROUNDING:
         raise InputError("the impostors can't be told from the classes: lower `radius`")
-    own = nearness.left_out()
+    own = torch.empty(0) if members is None else nearness.left_out(members)
     return Calibration(
         threshold=max(threshold, -_HIGHEST),
         radius=radius,

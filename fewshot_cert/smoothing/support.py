@@ -117,6 +117,11 @@ class SupportSet:
         self, threshold: float | None, poisoned: int = 0, in_all: bool = False
     ) -> FittedHead:
         with self.lock:
+            if poisoned and threshold is None and len(self.classes) == 1:
+                raise InputError(
+                    "one class needs a threshold that no poisoned image can move: give `reject` a "
+                    "number"
+                )
             self._require_classes(2 if threshold is None else 1)
             if (key := (threshold, poisoned, in_all)) not in self._fitted:
                 self._fitted[key] = self._with(*key)

@@ -52,6 +52,7 @@ class Enrolment:
         else:
             raise InputError("`support` is required: add support=…, with a folder for each class")
         self.photos = [Photo(f"a saved image of {c!r}") for c in self.classifier.support.labels]
+        self._files: dict[int, str] = {}  # by row of the support set
         require_within_limits(classes=len(classes), n=settings.stopping().n)
         self._enrol(classes)
 
@@ -59,6 +60,12 @@ class Enrolment:
     def digest(self) -> str:
         """Of the supports' content, whatever their files are called."""
         return self._digest.hexdigest()[:16]
+
+    @property
+    def files(self) -> list[str] | None:
+        """Of the support images in order, unless some came only with a saved classifier."""
+        is_whole = len(self._files) == len(self.photos)
+        return [self._files[row] for row in sorted(self._files)] if is_whole else None
 
     def _new(self, checkpoint: Checkpoint) -> SmoothedClassifier:
         settings, reject = self._settings, self._settings.reject
@@ -113,19 +120,21 @@ class Enrolment:
             for start in range(0, len(files), ENROLLED_AT_ONCE):
                 labels, paths = zip(*files[start : start + ENROLLED_AT_ONCE], strict=True)
                 read = []
-                for label, (photo, pixels) in zip(labels, photos(paths, settings), strict=True):
+                for label, path, (photo, pixels) in zip(
+                    labels, paths, photos(paths, settings), strict=True
+                ):
                     self.by_class[label].append(photo)
                     if pixels is None:
                         print(printable(f"Left out of '{label}': {photo.error}"), file=sys.stderr)
                         continue
                     self.duplicates.add(pixels, photo.path, label)
                     self._digest.update(repr(label).encode() + pixels.tobytes())
-                    read.append((names.get(label, label), photo, torch.from_numpy(pixels)))
+                    read.append((names.get(label, label), photo, path, torch.from_numpy(pixels)))
                 if not read:
                     continue
                 images = torch.stack([pixels for *_, pixels in read])
                 embeddings = classifier.embed_supports(images, bar.update)
-                for (name, photo, _), embedding in zip(read, embeddings, strict=True):
+                for (name, photo, path, _), embedding in zip(read, embeddings, strict=True):
                     # A saved classifier is often given its own folder again, with some more.
                     same = (
                         ((saved - embedding).norm(dim=1) < _SAME_EMBEDDING).nonzero()
@@ -133,9 +142,10 @@ class Enrolment:
                         else ()
                     )
                     if known := [row for row in map(int, same) if support.labels[row] == name]:
-                        self.photos[known[0]] = photo
+                        self.photos[known[0]], self._files[known[0]] = photo, path
                     else:
                         support.add(embedding[None], [name])
+                        self._files[len(self.photos)] = path
                         self.photos.append(photo)
         if lost := classes.keys() - {*map(str, classifier.labels)}:
             raise InputError(f"class '{min(lost)}' has no readable image: add one, or remove it")

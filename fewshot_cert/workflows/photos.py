@@ -32,7 +32,7 @@ from fewshot_cert.images.files import (
     support_files,
 )
 from fewshot_cert.protocol.cache import ResultCache
-from fewshot_cert.reporting.answers import Answers, Gallery, Photo
+from fewshot_cert.reporting.answers import Answers, Gallery, Photo, promise_in_words
 from fewshot_cert.reporting.exhibits import plain_text, printable
 from fewshot_cert.reporting.formats import SUMMARY, read_json
 from fewshot_cert.reporting.own_accuracy import (
@@ -124,6 +124,7 @@ class _PhotoRun:
                 self._impostors,
                 false_accept=settings.false_accept,
                 radius=max(settings.radius or [0.0]),
+                supports=self._enrolment.files,
                 **settings.model_dump(include={"alpha", "seed"}),
             )
             cache.put("calibration", calibration.model_dump())
@@ -137,6 +138,8 @@ class _PhotoRun:
                 self._answer_all(answers, cache, records)
                 self._score(answers)
             else:
+                if head.threshold is not None and classifier.calibration:
+                    print(*promise_in_words(classifier.calibration), sep="\n")
                 self._check(answers)
         finally:  # what is done is shown, even after Ctrl-C
             if answers.found or answers.tables:

@@ -1,6 +1,7 @@
 """The way that `photos` is made, shipped and used, on a tiny backbone."""
 
 import hashlib
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -123,7 +124,7 @@ def test_paths_pil_images_bytes_and_arrays_give_the_same_certificates():
     forms = str(path), [path], Image.open(path), path.read_bytes(), [pixels], pixels[None]
     first, *others = (classifier.certify(form, **CALL) for form in forms)
     assert first[0].label == "rose"
-    assert all(other == first for other in others)
+    assert all(replace(other, file_radius=first[0].file_radius) == first[0] for (other,) in others)
     assert classifier.predict([path, Image.open("photos/sky/1.png")]) == ["rose", "sky"]
 
 

@@ -15,7 +15,7 @@ QUERY = between(0.2)[0]
 @pytest.mark.parametrize("rule", [*RULES, "randomized"])
 def test_pgd_crosses_a_linear_boundary_within_5_percent(rule, attack, draws):
     classifier = RandomizedClassifier(enrolled()) if rule == "randomized" else enrolled(rule=rule)
-    attacker = Attacker(classifier, QUERY, "a", effort=AttackBudget(draws), seed=0)
+    attacker = Attacker(classifier, QUERY, "a", effort=AttackBudget(draws=draws), seed=0)
     assert distance_to_boundary(getattr(attacker, attack)(1.05 * distance_to_boundary(QUERY))) < 0
 
 

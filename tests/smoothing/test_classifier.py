@@ -79,7 +79,7 @@ def test_a_certificate_says_what_it_is_about(options, expected):
     (certificate,) = enrolled(**options).certify(corners(1), n=200, max_samples=200, alpha=0.01)
     assert (certificate.rule, certificate.bound) == expected
     assert (certificate.sigma, certificate.alpha, certificate.samples) == (SIGMA, 0.01, 200)
-    assert json.loads(certificate.to_json()) == asdict(certificate)
+    assert json.loads(certificate.to_json()) == asdict(certificate) | {"outcome": "class"}
 
 
 def test_a_certificate_prints_a_radius_that_is_not_rounded_up():

@@ -11,7 +11,7 @@ from tests.toys import Function
 LABELS = torch.tensor([0, 0, 0, 1, 2, 2, 3])
 problems = st.tuples(
     st.integers(0, 10_000), st.sampled_from(list(CERTIFIERS)), st.sampled_from(list(HEADS))
-)
+).filter(lambda problem: problem[2] != "trimmed" or CERTIFIERS[problem[1]].takes_any_head)
 calls = st.sampled_from([{"n": 300, "max_samples": 900}, {"radius": 0.02, "max_samples": 900}])
 
 

@@ -32,6 +32,9 @@ def images(pixels):
     return torch.tensor(pixels, dtype=torch.float32).reshape(-1, 1, 1, 1)
 
 
+IMPOSTORS = images(np.linspace(0.3, 0.5, 19))
+
+
 def enrolled(supports=SUPPORTS, **options):
     classifier = SmoothedClassifier(Function(on_the_circle), SIGMA, **options)
     for label, pixels in supports.items():
@@ -183,7 +186,7 @@ def test_false_accepts_under_attack_keep_to_their_rate_unless_the_attack_is_igno
 
 def test_pgd_finds_what_that_test_assumes_and_a_stale_calibration_is_refused(tmp_path):
     classifier = enrolled({"a": [0.2, 0.21]})
-    classifier.calibrate(images(np.linspace(0.3, 0.5, 19)), false_accept=0.1, radius=SIGMA)
+    classifier.calibrate(IMPOSTORS, false_accept=0.1, radius=SIGMA)
     attacked = Attacker(classifier, images([0.35])[0], UNKNOWN).strong_pgd(SIGMA)
     assert attacked.item() == pytest.approx(0.35 - SIGMA)
     classifier.save(tmp_path / "saved")
@@ -193,7 +196,29 @@ def test_pgd_finds_what_that_test_assumes_and_a_stale_calibration_is_refused(tmp
     with pytest.raises(InputError, match="calibrate again"):
         loaded.predict(images([0.2]))
     with pytest.raises(InputError, match="at least 301 draws"):
-        loaded.calibrate(images([0.4] * 19), false_accept=0.1, radius=2 * SIGMA, n=300)
+        loaded.calibrate(IMPOSTORS, false_accept=0.1, radius=2 * SIGMA, n=300)
+    with pytest.raises(InputError, match="different impostors, but there are 1"):
+        loaded.calibrate(images([0.4] * 19), false_accept=0.1)
+    cropping = SmoothedClassifier.load(tmp_path / "saved", Function(on_the_circle), frame="crop")
+    assert loaded.calibration is cropping.calibration is None
+    with pytest.raises(InputError, match="calibrate again"):
+        cropping.predict(images([0.2]))
+
+
+@pytest.mark.parametrize("head", ["prototype", "trimmed"])
+def test_the_price_of_a_calibration_is_judged_under_noise(head):
+    supports, impostors = [0.2, 0.201, 0.202], images(np.linspace(0.21, 0.3, 19))
+    classifier = enrolled({"a": supports}, head=head, rule="mean")
+    options = {"false_accept": 0.1, "n": 10_000, "seed": 0}
+    assert classifier.calibrate(impostors, **options).members_turned_away is None
+    found = classifier.calibrate(impostors, supports=images(supports), **options)
+    assert "a" not in classifier.predict(images(supports), max_samples=1000, seed=0)
+    assert found.members_turned_away > 0.5
+
+
+def test_one_class_under_poison_needs_a_threshold_of_the_users_own():
+    with pytest.raises(InputError, match="give `reject` a number"):
+        enrolled({"a": SUPPORTS["a"]}, head="trimmed", reject=True).certify(IMPOSTORS, poisoned=1)
 
 
 @pytest.mark.parametrize("highest", [false_accepts.highest_median, false_accepts.highest_mean])

@@ -108,6 +108,15 @@ def test_impostors_and_poison_from_the_command(capsys):
     assert "since the supports could have moved a threshold" in capsys.readouterr().out
 
 
+def test_a_promise_is_told_where_it_is_made_and_only_where_it_holds(capsys):
+    plain("strangers", (20, 200, 20), count=11)
+    keys = {"impostors": "strangers", "false_accept": 0.1, "head": "trimmed", "save": "saved"}
+    evaluate("cifar_fs", support="animals", **keys)
+    assert "accepted at most 10% of the time" in capsys.readouterr().out
+    found = evaluate("saved", images="new.jpg", poisoned=1, n=64)
+    assert found.summary["threshold"] is found.summary["calibration"] is None
+
+
 def test_a_sweep_over_poison_has_a_plot_and_an_audit(checkpoint):
     audit = (
         "analysis=audit",
