@@ -31,6 +31,7 @@ if TYPE_CHECKING:
     from fewshot_cert.workflows.calls import evaluate as evaluate
     from fewshot_cert.workflows.calls import train as train
     from fewshot_cert.workflows.reports import report as report
+    from fewshot_cert.workflows.reports import table as table
 else:
     __all__, __getattr__ = lazy_exports(
         UNKNOWN="smoothing.fitted",
@@ -43,6 +44,7 @@ else:
         pretrained_encoder="encoders.huggingface",
         read_image="images.reader",
         report="workflows.reports",
+        table="workflows.reports",
         train="workflows.calls",
     )
 

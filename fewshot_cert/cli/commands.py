@@ -30,11 +30,26 @@ def report() -> None:
     )
     parser.add_argument("folders", nargs="+", metavar="DIR", help="searched for runs")
     parser.add_argument("--output", help="by default DIR or, for several, outputs/report_<time>")
-    options = parser.parse_args()
+    one = parser.add_argument_group("one table for a paper, printed in place of the report")
+    one.add_argument("--table", dest="name", choices=["radii", "envelope", "seeds", "paired"])
+    one.add_argument("--form", choices=["text", "markdown", "latex", "csv"])
+    one.add_argument("--radii", nargs="+", type=float, help="by default 0 0.25 0.5 1")
+    one.add_argument("--where", nargs="+", action="extend", metavar="KEY=VALUE", help="the rows")
+    one.add_argument("--columns", nargs="*", metavar="KEY", help="the settings to show")
+    one.add_argument("--no-intervals", dest="intervals", action="store_const", const=False)
+    one.add_argument("--over", metavar="KEY", help="what `seeds` averages over; by default seed")
+    one.add_argument("--baseline", metavar="KEY=VALUE", help="what `paired` subtracts")
+    given = {key: value for key, value in vars(parser.parse_args()).items() if value is not None}
+    folders, output = given.pop("folders"), given.pop("output", None)
+    if given and (output or "name" not in given):
+        parser.error("the options of a table need --table, and go without --output")
     collect_less_often()
     prepare_process()
     with errors_in_one_line():
-        reports.report(*options.folders, output=options.output)
+        if given:
+            print(reports.table(*folders, **given), end="")
+        else:
+            reports.report(*folders, output=output)
 
 
 def dashboard() -> None:

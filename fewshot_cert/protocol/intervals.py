@@ -52,8 +52,19 @@ class Clusters:
         mean = float(values.mean())
         if not (self._freedom and np.isfinite(mean)):
             return Estimate(mean, None, None)
-        width = float(-stdtrit(self._freedom, _TAIL) * np.sqrt(self._variance(values)))
+        width = self._half_width(values)
         return Estimate(mean, max(mean - width, 0.0), mean + width)
+
+    def difference(self, gains: Array) -> Estimate:
+        """A t interval for the mean of −1, 0 and 1, which has a width even where none differ."""
+        mean = float(gains.mean())
+        if not self._freedom:
+            return Estimate(mean, None, None)
+        width = max(self._half_width(gains), self.share(np.zeros_like(gains)).high or 0)
+        return Estimate(mean, max(mean - width, -1.0), min(mean + width, 1.0))
+
+    def _half_width(self, values: Array) -> float:
+        return float(-stdtrit(self._freedom, _TAIL) * np.sqrt(self._variance(values)))
 
     def _variance(self, values: Array) -> np.float64:
         """Of the mean: clustered by episode, plus by image, less what both of them count."""

@@ -44,6 +44,7 @@ class Outcomes:
         self.labels = np.array([row.label for row in rows])
         images = [row.image for row in rows]
         self.images = len(set(images))
+        self.queries = [(row.episode, row.image, row.label) for row in rows]
         self.clusters = Clusters([row.episode for row in rows], self.labels if by_class else images)
         self.radius = np.array([row.radius for row in rows], dtype=np.float64)
         self.correct = np.array([row.prediction == row.label for row in rows])

@@ -4,7 +4,7 @@ An exhibit's text is plain. Each output format escapes it for itself, so that te
 """
 
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
@@ -23,6 +23,14 @@ class Table:
     note: str
     header: Sequence[str]
     rows: Sequence[Sequence[str]]
+    records: Sequence[Mapping[str, object]] = ()  # the same rows, with numbers as numbers
+
+    @property
+    def cells(self) -> list[Iterable[object]]:
+        """For a spreadsheet, with the header first."""
+        if not self.records:
+            return [self.header, *self.rows]
+        return [self.records[0].keys(), *(record.values() for record in self.records)]
 
 
 @dataclass(frozen=True)

@@ -27,7 +27,7 @@ def write_page(folder: Path, title: str, lines: Sequence[str], exhibits: Sequenc
     for exhibit in exhibits:
         stem = folder / FILES / exhibit.name
         if isinstance(exhibit, Table):
-            write_csv(stem.with_suffix(".csv"), [exhibit.header, *exhibit.rows])
+            write_csv(stem.with_suffix(".csv"), exhibit.cells)
             write_text(stem.with_suffix(".md"), markdown(exhibit))
             write_text(stem.with_suffix(".tex"), latex(exhibit))
         else:

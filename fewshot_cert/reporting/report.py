@@ -12,6 +12,7 @@ from fewshot_cert.reporting.charts import accuracy_charts, sample_charts
 from fewshot_cert.reporting.exhibits import Exhibit, Table, plain_text, printable
 from fewshot_cert.reporting.formats import flattened
 from fewshot_cert.reporting.page import FILES, PAGE, write_page
+from fewshot_cert.reporting.paper_tables import paper_tables
 from fewshot_cert.reporting.records import RunRecord
 from fewshot_cert.reporting.series import Comparison
 from fewshot_cert.reporting.tables import (
@@ -60,6 +61,7 @@ class Report:
         comparison = self.comparison
         return [
             self._table,
+            *paper_tables(comparison),
             *(
                 chart
                 for key in ("sigma", "n", *{"poisoned"} & {*comparison.keys}, "bound")

@@ -1,5 +1,6 @@
 """Runs as series: one run under one bound, with the settings that tell it from the others."""
 
+import json
 import math
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Sequence
@@ -7,6 +8,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
+from fewshot_cert.errors import InputError
 from fewshot_cert.protocol.metrics import Outcomes, Result
 from fewshot_cert.reporting.formats import flattened
 from fewshot_cert.reporting.records import RunRecord
@@ -43,6 +45,11 @@ class Series:
             return f"{value:,}"
         return f"{value:g}" if isinstance(value, float) else "–" if value is None else str(value)
 
+    def spellings(self, key: str) -> set[str]:
+        """Of a setting's value, as someone may type it."""
+        value = self.outcomes.bound if key == "bound" else self.settings.get(key)
+        return {self.cell(key), str(value), json.dumps(value)} - {f'"{value}"'}
+
     def named(self, keys: Iterable[str]) -> str:
         """Such as "σ = 0.25, median rule"."""
         return ", ".join(
@@ -62,18 +69,42 @@ def bound_name(rule: str, bound: str) -> str:
 class Comparison:
     """The series of some runs, and the `keys` of the settings in which they differ."""
 
-    def __init__(self, runs: Sequence[RunRecord]) -> None:
+    def __init__(self, runs: Sequence[RunRecord], where: Iterable[str] = ()) -> None:
+        """`where` keeps only the series that meet each of some conditions."""
         self.series = [
             Series(run, each, _settings(run) | {"bound": bound_name(each.rule, each.bound)})
             for run in runs
             for each in run.outcomes
         ]
-        named = [key for key in ("data", *_TELLING, *_SWEPT) if len(self.groups([key])) > 1]
+        for condition in where:
+            self.series = self.matching(condition)
+        self.keys = self.telling()
+
+    def telling(self, *, given: Sequence[str] = (), ignored: Collection[str] = ()) -> list[str]:
+        """The keys that tell the series apart. Minor ones that follow the `given` are not."""
+
+        def count(*keys: str) -> int:
+            return len(self.groups(keys))
+
+        major = ("data", *_TELLING, *_SWEPT)
+        named = [key for key in major if key not in (*given, *ignored) and count(key) > 1]
         others = {key for series in self.series for key in series.settings} - {*_LAST_RESORTS}
         for key in (*sorted(others, key=lambda key: ("." in key, key)), *_LAST_RESORTS):
-            if len(self.groups([*named, "bound", key])) > len(self.groups([*named, "bound"])):
+            known = *given, *named, "bound"
+            if key not in ignored and count(*known, key) > count(*known):
                 named.append(key)
-        self.keys = [*named, "bound"]
+        return [*named, "bound"]
+
+    def matching(self, condition: str) -> list[Series]:
+        """Such as "shots=5" or "bound=median,cohen"."""
+        key, is_whole, values = condition.partition("=")
+        if not is_whole or not any(key in one.settings for one in self.series):
+            raise InputError(f"{condition!r} must be KEY=VALUE, with the key of a run's setting")
+        wanted = {values, *values.split(",")}
+        if not (found := [one for one in self.series if wanted & one.spellings(key)]):
+            known = dict.fromkeys(min(one.spellings(key), key=len) for one in self.series)
+            raise InputError(f"no run has {condition}: there are {', '.join(known)}")
+        return found
 
     def keys_but(self, *left_out: str) -> list[str]:
         return [key for key in self.keys if key not in left_out]

@@ -1,6 +1,7 @@
 """The report's tables."""
 
 from collections.abc import Callable, Sequence
+from dataclasses import astuple
 
 import numpy as np
 
@@ -82,12 +83,12 @@ def class_table(run: Sequence[Series]) -> Table:
     return Table("classes", "By class", note, list(columns), rows)
 
 
-def formatted(estimate: Estimate, scale: int = 100, digits: int = 1) -> str:
+def formatted(estimate: Estimate, scale: int = 100, digits: int = 1, sign: str = "") -> str:
     """The value and its interval, by default in percent."""
-    value = f"{scale * estimate.value:.{digits}f}"
-    if estimate.low is None or estimate.high is None:
-        return value
-    return f"{value} [{scale * estimate.low:.{digits}f}, {scale * estimate.high:.{digits}f}]"
+    value, low, high = (
+        None if each is None else f"{scale * each:{sign}.{digits}f}" for each in astuple(estimate)
+    )
+    return f"{value} [{low}, {high}]" if low and high else str(value)
 
 
 def _figures(series: Series) -> dict[str, str]:
