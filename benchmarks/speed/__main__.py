@@ -25,8 +25,9 @@ PARTS = (
     "sweeps",
     "data",
     "same_answer",
+    "photos",
 )
-NEED_DATA = ("sweeps", "same_answer")
+NEED_DATA = ("sweeps", "same_answer", "photos")
 
 
 def main() -> None:

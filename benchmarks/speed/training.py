@@ -10,6 +10,7 @@ import torch
 from benchmarks.speed import peers
 from benchmarks.speed.subjects import WAYS, as_in_textbooks, encoder_named
 from benchmarks.speed.timing import Options, accelerator, command, in_a_new_process, seconds, show
+from fewshot_cert.inference.precision import cpu_has
 from fewshot_cert.reporting.formats import SUMMARY, read_json
 
 SHOTS, QUERIES = 5, 15
@@ -24,11 +25,15 @@ def fitted(options: Options, *settings: str) -> dict[str, Any]:
         return read_json(Path(folder, SUMMARY))["training"]
 
 
-def ours(options: Options, name: str, side: int, steps: int) -> float:
+def ours(options: Options, name: str, side: int, steps: int, precision: str = "32") -> float:
     """All of fitting, with its set-up and its checkpoints, but without validation."""
     steps *= 1 if options.device == "cpu" else 20
     encoder = f"encoder={name.lower().replace('-', '')}", f"image_size={side}"
-    alone = "+trainer.limit_val_batches=0", f"trainer.max_steps={steps}"
+    alone = (
+        "+trainer.limit_val_batches=0",
+        f"trainer.max_steps={steps}",
+        f"trainer.precision={precision}",
+    )
     return steps * WAYS * (SHOTS + QUERIES) / fitted(options, *encoder, *alone)["seconds"]
 
 
@@ -51,6 +56,13 @@ def report(options: Options) -> None:
         )
     headers = ["encoder, side", "ours, 100 images a step", "loop, 100", "loop, 15"]
     show("Training images a second", headers, rows)
+    if options.device != "cpu" or cpu_has("avx512_bf16", "amx_bf16"):
+        rates = [[ours(options, *case, each) for each in ("32", "bf16-mixed")] for case in CASES]
+        rows = [
+            [f"{name}, {side}", f"{full:,.0f}", f"{half:,.0f} ({half / full:.1f}×)"]
+            for (name, side, _), (full, half) in zip(CASES, rates, strict=True)
+        ]
+        show("Training images a second", ["encoder, side", "float32", "bfloat16"], rows)
     facts = fitted(options, "trainer.max_steps=10" if options.quick else "trainer.max_epochs=1")
     callback, whole = facts["callback_seconds"], facts["seconds"]
     print(f"\nThe callback takes {callback:.1f} s of an epoch's {whole:.1f} s, at 28×28")
