@@ -6,6 +6,7 @@ These are estimates from mean embeddings, and no certificates.
 from collections import Counter
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -24,6 +25,8 @@ _MOST_FOLDS = 10
 _SAME_PICTURE = 0.97  # a cosine
 _ROWS_AT_ONCE = 1024
 _TAIL = 0.025
+# Each image also helps to label the others, so their mistakes go together.
+_WORTH_OF_A_TRIAL = 0.5
 _DRAWS = 8  # of each image, to see how its margins spread
 # The margin, in its own deviations, that about 1,000 draws need in order to prove a radius of ρσ.
 _FOR_A_LABEL, _FOR_EACH_SIGMA, _LARGEST_RADIUS = 0.12, 1.1, 2.4
@@ -68,9 +71,10 @@ def check_support(classifier: SmoothedClassifier) -> SupportCheck:
     wrong = sorted(np.flatnonzero(scored & ~right).tolist(), key=lambda row: -shortfalls[row])
     confused = Counter((labels[classes[row]], labels[guesses[row]]) for row in wrong)
     hits, trials = (np.bincount(classes, each).astype(int).tolist() for each in (right, scored))
+    estimate = partial(proportion, worth=_WORTH_OF_A_TRIAL)
     return SupportCheck(
-        proportion(sum(hits), sum(trials)),
-        dict(zip(labels, map(proportion, hits, trials), strict=True)),
+        estimate(sum(hits), sum(trials)),
+        dict(zip(labels, map(estimate, hits, trials), strict=True)),
         [Suspect(row, labels[guesses[row]], float(shortfalls[row])) for row in wrong],
         _near_duplicates(functional.normalize(embeddings).float()),
         [(*pair, count) for pair, count in confused.most_common()],
@@ -96,10 +100,12 @@ def expected_shares(
     return float(np.mean(found > _FOR_A_LABEL)), float(np.mean(found > needed))
 
 
-def proportion(hits: int, trials: int) -> Estimate | None:
+def proportion(hits: int, trials: int, worth: float = 1) -> Estimate | None:
+    """`worth` is that of a trial, in independent ones."""
     if not trials:
         return None
-    low, high = (end(hits, trials, _TAIL) for end in (clopper_pearson_lower, clopper_pearson_upper))
+    ends = clopper_pearson_lower, clopper_pearson_upper
+    low, high = (end(worth * hits, worth * trials, _TAIL) for end in ends)
     return Estimate(hits / trials, low.item(), high.item())
 
 

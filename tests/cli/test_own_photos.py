@@ -254,7 +254,7 @@ def test_a_training_checkpoint_works_without_lightning_or_matplotlib(place, chec
         ("poisoned=1", "are for head=trimmed"),
         ("head=trimmed poisoned=1", "needs 3"),
         ("impostors=new reject=false", "can't go with"),
-        ("impostors=new", "needs at least 20 impostors"),
+        ("impostors=new", "needs at least 20 different impostors"),
         ("reject=0.5 certifier=cohen", "takes neither"),
         ("images=null support=null", "or dataset=… for a benchmark"),
         ("shots=1", "`shots` has no meaning with `images`"),

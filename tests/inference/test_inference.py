@@ -164,7 +164,8 @@ def test_ordinary_networks_get_every_rewrite(name):
     assert encoder._routes[IMAGES.shape[1:]].form.layout == torch.channels_last
 
 
-def test_wide_convolutions_use_winograd_for_gradients_too():
+def test_wide_convolutions_use_winograd_for_gradients_too(monkeypatch):
+    monkeypatch.setenv("FEWSHOT_CERT_ENGINE", "pytorch")
     encoder = prepared(trained(ENCODERS["wide"]()))
     assert "aten::bmm" in operations(encoder)
     assert "aten::bmm" in operations(encoder, IMAGES.clone().requires_grad_())
