@@ -175,7 +175,7 @@ def _understates(series: Series, radius: float) -> bool:
 
 
 def _accuracy(series: Series, radius: float, layout: Layout) -> _Cell:
-    cell = _estimated(series.outcomes.clusters.share(_hits(series, radius)), layout)
+    cell = _estimated(series.outcomes.clusters.share(_hits(series, radius).astype(float)), layout)
     return _Cell(cell.text, cell.numbers, _understates(series, radius))
 
 
