@@ -48,9 +48,9 @@ def score_summary(scored: Sequence[Scored], radii: Sequence[float]) -> dict[str,
 def accuracy_table(summary: Mapping[str, Any]) -> Table:
     shares = zip(summary["radii"], summary["certified_accuracy"], strict=True)
     rows = [
-        (f"right, of {summary['members']:,} photos", summary["accuracy"]),
+        (f"right, of {summary['members']:,}", summary["accuracy"]),
         *((f"right and certified at radius {radius:g}", share) for radius, share in shares),
-        (f"given a class, of {summary['strangers']:,} strangers", summary["false_accepts"]),
+        (f"strangers given a class, of {summary['strangers']:,}", summary["false_accepts"]),
     ]
     cells = [[name, _percent(Estimate(**share))] for name, share in rows if share]
     note = "Over all your classes at once. Brackets hold 95% intervals."
@@ -104,11 +104,11 @@ def check_table(check: SupportCheck, shots: Mapping[Label, int]) -> Table:
 
 def sigma_table(shares: Mapping[float, tuple[float, float]], radius: float, best: float) -> Table:
     rows = [
-        [f"{sigma:g}", *(f"{100 * share:.0f}" for share in found), "recommended" * (sigma == best)]
+        [f"{sigma:g}" + ", recommended" * (sigma == best), *(f"{100 * s:.0f}" for s in found)]
         for sigma, found in shares.items()
     ]
     note = "Estimated from a few draws of each support image. Noise trades accuracy for radius."
-    header = ["σ", "right, %", f"right and certified at radius {radius:g}, %", ""]
+    header = ["σ", "right, %", f"right and certified at radius {radius:g}, %"]
     return Table("sigmas", "Choosing σ", note, header, rows)
 
 
