@@ -79,8 +79,10 @@ def fill(module: nn.Module, weights: Mapping[str, Tensor], *, source: object) ->
             "architecture that they were saved from"
         )
     parts = {name: [given[part] for part in _stable_names(name)] for name in own}
+    whole = {name: torch.cat(p) if p[1:] else p[0] for name, p in parts.items()}
     module.load_state_dict(
-        {name: (torch.cat(p) if p[1:] else p[0]).contiguous() for name, p in parts.items()},
+        # `contiguous` would leave a weight with one channel channels-last, which rounds otherwise.
+        {name: weight.flatten().contiguous().view(weight.shape) for name, weight in whole.items()},
         assign=first_weight(module).is_meta,
     )
 
