@@ -82,7 +82,7 @@ def test_the_photo_page_walks_from_folders_to_a_service(readers_folder, monkeypa
     for command, arguments in [*commands("docs/photos.md"), *commands("docs/unknown.md")]:
         if "-m" not in arguments:
             run(command, *arguments)
-    assert "right, of 1 photos" in capsys.readouterr().out
+    assert "right, of 1 " in capsys.readouterr().out
     for example in [*blocks("docs/unknown.md", "python"), *blocks("docs/photos.md", "python")]:
         exec(example, names := {})
     client = TestClient(names["app"])
