@@ -22,6 +22,7 @@ PARTS = (
     "calls",
     "classes",
     "commands",
+    "folders",
     "sweeps",
     "data",
     "same_answer",
