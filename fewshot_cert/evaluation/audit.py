@@ -18,6 +18,7 @@ from fewshot_cert.encoders.fingerprint import fingerprint
 from fewshot_cert.evaluation.attacks import AttackBudget, Attacker
 from fewshot_cert.evaluation.pgd import diameter
 from fewshot_cert.evaluation.predictor import ABSTAINED, CHANGED, MonteCarloPredictor, certified
+from fewshot_cert.evaluation.recount import RECOUNTED_BOUNDS
 from fewshot_cert.evaluation.tasks import (
     Json,
     Query,
@@ -39,6 +40,7 @@ _DOUBLINGS = 8
 _POISON_DRAWS = 32  # that find where the query embeds
 _FALSE_ALARM = 1e-3  # the chance that sound certificates fail the audit, all bounds together
 _JUST_INSIDE = 0.999
+_RECOUNTS = 0, 0.5, 0.8  # shares of the way to the attacked image
 _JUDGE_SHARE = 0.5  # of α, for all the rulings on one query
 
 
@@ -55,6 +57,7 @@ class ChangeSearch:
     def __init__(self, image: Tensor, attacker: Attacker, judge: MonteCarloPredictor) -> None:
         self._image, self._attacker, self._judge = image, attacker, judge
         self.nearest: Change | None = None
+        self._attacked = image
 
     @staticmethod
     def most_rulings(bisections: int) -> int:
@@ -63,7 +66,13 @@ class ChangeSearch:
 
     def attack(self, radius: float) -> str:
         """The judge's ruling on strong PGD at this radius."""
-        return self._try(self._attacker.strong_pgd(radius).to(self._image.device))
+        self._attacked = self._attacker.strong_pgd(radius).to(self._image.device)
+        return self._try(self._attacked)
+
+    def is_overstated(self, radius: float) -> bool:
+        """Whether recounts on the way to the last attacked image refute what is left of it."""
+        images = (self._image.lerp(self._attacked, share).clamp(0, 1) for share in _RECOUNTS)
+        return any(self._judge.refutes(each, radius - self._distance(each)) for each in images)
 
     def outward(self, failed: float, first: float, bisections: int) -> None:
         """Double the radius from `first` until the label changes, then close in on `failed`."""
@@ -91,10 +100,13 @@ class ChangeSearch:
 
     def _try(self, image: Tensor) -> str:
         outcome, label = self._judge.rule(image)
-        distance = torch.dist(image.cpu().double(), self._image.cpu().double()).item()
+        distance = self._distance(image)
         if outcome == CHANGED and (self.nearest is None or distance < self.nearest.distance):
             self.nearest = Change(image, label, distance)
         return outcome
+
+    def _distance(self, image: Tensor) -> float:
+        return torch.dist(image.cpu().double(), self._image.cpu().double()).item()
 
 
 class AuditOptions(Options):
@@ -147,12 +159,14 @@ def audit_rows(
     for query in task.queries(classifier.labels, "audit", seed):
         certificate = certified(classifier, query, alpha=alpha, n=n)
         label, radius = certificate.label, options.inflation * certificate.radius
-        inside, change = None, None
+        inside, change, overstated = None, None, False
         if label is not None:
             search = _search(classifier, query, certificate, options)
             if certificate.poisoned:
                 search.attack(0)  # the supports alone
             inside = search.attack(_JUST_INSIDE * radius)
+            if certificate.bound in RECOUNTED_BOUNDS and not certificate.poisoned:
+                overstated = search.is_overstated(radius)
             if searched:
                 search.outward(radius, max(2 * radius, classifier.sigma), options.bisections)
             change = search.nearest
@@ -167,6 +181,7 @@ def audit_rows(
             "attack_radius": change.distance if change else None,
             "attack_label": _named(change.label) if change else None,
             "broken": broken,
+            "overstated": overstated and not broken,
         }
         if change and pictures_left[broken]:
             row["pictures"] = _pictures(query, change, classifier.sigma)
@@ -199,7 +214,8 @@ def explained_breaks(images: int, alpha: float, false_alarm: float) -> int:
 def _search(
     classifier: SmoothedClassifier, query: Query, certificate: Certificate, options: AuditOptions
 ) -> ChangeSearch:
-    rulings = 1 + bool(certificate.poisoned) + ChangeSearch.most_rulings(options.bisections)
+    rulings = 1 + bool(certificate.poisoned) + len(_RECOUNTS)
+    rulings += ChangeSearch.most_rulings(options.bisections)
     level, label = _JUDGE_SHARE * certificate.alpha / rulings, certificate.label
     head = classifier.support.fitted(certificate.threshold)
     assert label is not None
@@ -260,7 +276,7 @@ def _examples(rows: list[Json]) -> list[Json]:
 
 def _result(rows: list[Json], false_alarm: float) -> Json:
     facts = shared(rows, "rule", "bound", "sigma", "alpha")
-    broken = [row["draws"] for row in rows if row["broken"]]
+    faulty = [row["draws"] for row in rows if row["broken"] or row.get("overstated")]
     images = len({row["draws"] for row in rows})
     explained = explained_breaks(images, facts["alpha"] * len(rows) / images, false_alarm)
     pairs = [
@@ -272,10 +288,11 @@ def _result(rows: list[Json], false_alarm: float) -> Json:
     return facts | {
         "queries": len(rows),
         "certificates": sum(row["prediction"] is not None for row in rows),
-        "broken": len(broken),
-        "broken_images": len(set(broken)),
+        "broken": (broken := sum(row["broken"] for row in rows)),
+        "overstated": len(faulty) - broken,
+        "broken_images": len(set(faulty)),
         "explained": explained,
-        "passed": len(set(broken)) <= explained,
+        "passed": len(set(faulty)) <= explained,
         "abstained_inside": sum(row["inside"] == ABSTAINED for row in rows),
         "searched": sum(row["searched"] for row in rows),
         "radius_pairs": pairs,  # (certified, attack's), where the search changed the label

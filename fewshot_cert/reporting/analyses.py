@@ -35,6 +35,7 @@ def audit_headlines(summary: Json) -> dict[str, float]:
         prefix = f"audit/{result['bound']}"
         for key in ("certificates", "broken", "explained", "abstained_inside"):
             numbers[f"{prefix}/{key}"] = result[key]
+        numbers[f"{prefix}/overstated"] = result.get("overstated", 0)
         if result["ratio_quartiles"]:
             numbers[f"{prefix}/median_radius_ratio"] = result["ratio_quartiles"][1]
     return numbers

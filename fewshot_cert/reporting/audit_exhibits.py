@@ -14,8 +14,9 @@ from fewshot_cert.smoothing.certificate import rounded_down
 _LONGEST_LABEL = 18
 _NOTE = (
     "Each certificate is attacked just inside its radius, and is broken if the label changes "
-    "there. A search then goes outward until it does. The ratio of the radii is a median, with "
-    "its quartiles."
+    "there. It is overstated if the label holds, but fresh draws rule out its radius. A search "
+    "then goes outward until the label changes. The ratio of the radii is a median, with its "
+    "quartiles."
 )
 
 
@@ -45,6 +46,7 @@ def audit_verdict(summary: Json) -> str:
     """One sentence, for the terminal too."""
     counts = "; ".join(
         f"{rule_name(r)}, {r['broken']:,} of {r['certificates']:,} certificates broken"
+        + (f" and {r['overstated']:,} overstated" if r.get("overstated") else "")
         + ("" if r["passed"] else f" (α explains {r['explained']:,} at most, counted by image)")
         for r in summary["results"]
     )
@@ -57,7 +59,8 @@ def _facts(result: Json, summary: Json) -> dict[str, str]:
     counts = {
         "certificates": result["certificates"],
         "broken": result["broken"],
-        "images broken": result["broken_images"],
+        "overstated": result.get("overstated"),  # 0.1.0 made no recount
+        "images at fault": result["broken_images"],
         "images that α explains": result["explained"],
         "abstained inside": result["abstained_inside"],
         "searched outward": result["searched"],
@@ -69,7 +72,7 @@ def _facts(result: Json, summary: Json) -> dict[str, str]:
     inflated = f" with radii × {inflation:g}" if inflation != 1 else ""
     return {
         "verdict": ("passed" if result["passed"] else "FAILED") + inflated,
-        **{name: f"{count:,}" for name, count in counts.items()},
+        **{name: "–" if count is None else f"{count:,}" for name, count in counts.items()},
         "certified ÷ attack's radius": ratio,
     }
 

@@ -6,7 +6,7 @@ import torch
 from scipy.stats import binom
 
 from fewshot_cert import InputError
-from fewshot_cert.evaluation.attacks import AttackBudget
+from fewshot_cert.evaluation.attacks import AttackBudget, Attacker
 from fewshot_cert.evaluation.audit import (
     AuditOptions,
     audit,
@@ -15,6 +15,7 @@ from fewshot_cert.evaluation.audit import (
     summarise_audit,
     unpacked_picture,
 )
+from fewshot_cert.evaluation.predictor import MonteCarloPredictor
 from tests.linear_truth import RULES, distance_to_boundary, task
 
 QUICK = AttackBudget(steps=2, final_steps=1, restarts=0)
@@ -88,3 +89,28 @@ def test_rows_from_any_shard_in_any_order_give_one_summary():
 def test_bad_options_are_refused(bad):
     with pytest.raises(InputError, match=next(iter(bad))):
         AuditOptions(**bad)
+
+
+@pytest.mark.parametrize("rule", RULES)
+def test_a_recount_finds_an_inflated_radius_that_no_attack_is_strong_enough_to_break(
+    rule, monkeypatch
+):
+    queries = task([0.3] * 5, rule=rule)
+    monkeypatch.setattr(Attacker, "strong_pgd", lambda *_: queries.images[0])
+    for inflation, overstated in (1, 0), (3, 5):
+        options = AuditOptions(searched_episodes=0, inflation=inflation)
+        found = audit([queries], options, n=1000, seed=0)
+        (result,) = found["results"]
+        assert (result["broken"], result["overstated"]) == (0, overstated)
+        assert found["passed"] == (not overstated)
+
+
+@pytest.mark.parametrize("rule", RULES)
+def test_a_recount_refutes_the_true_radius_no_more_often_than_its_level(rule):
+    one = task([0.35], rule=rule)
+    (image,), truth = one.images, distance_to_boundary(one.images[0])
+    judge = MonteCarloPredictor(one.classifier, "a", alpha=0.05, samples=500, seed=0)
+    (sound,) = one.classifier.certify(one.images, n=20_000, seed=0)
+    radius = truth if rule == "median" else sound.radius  # the median's bound is exact here
+    assert sum(judge.refutes(image, radius) for _ in range(100)) <= binom.isf(1e-3, 100, 0.05)
+    assert judge.refutes(image, 2 * truth)
