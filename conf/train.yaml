@@ -27,9 +27,14 @@ temperature: ${oc.select:dataset.temperature,1.0} # multiplies the logits
 recipe:
   pretrain_epochs: 0 # first epochs, as a classifier over all training classes
   pretrain_scale: 10.0 # of that classifier's cosines
+  pretrain_batch: 64 # images in each of its steps
+  turns: 0.0 # the share of them that is given quarter-turns, as further classes
   ways: null # of the training episodes; null: `ways`
   crop: 0.0 # the largest random shift, as a share of the side
   flip: false
+  zoom: 0.0 # the largest share of the side that a random close-up leaves out
+  jitter: 0.0 # the largest random change of brightness, contrast and saturation
+  early_epochs: 0 # first epochs, with one copy of each query and no attack
   copies: 1 # of each query, each with noise of its own
   consistency: 0.0 # weight of the disagreement among the copies' predictions
   alignment: 0.0 # weight of the angle between the copies' embeddings

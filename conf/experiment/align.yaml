@@ -1,7 +1,8 @@
 # @package _global_
-# A short second stage after experiment=robust, from its encoder.weights=…/last.ckpt.
+# A short second stage on episodes, from experiment=robust's encoder.weights=…/last.ckpt.
 defaults:
-  - robust
+  - episodic
+  - override /encoder: resnet7
   - _self_
 
 train_episodes: 600

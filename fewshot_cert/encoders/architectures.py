@@ -9,14 +9,14 @@ from torch import nn
 from fewshot_cert.encoders.fingerprint import fingerprint, layers_fingerprint
 from fewshot_cert.encoders.huggingface import HuggingFace
 from fewshot_cert.encoders.modules import eager, has_hooks, is_compiled
-from fewshot_cert.encoders.networks import Backbone, Conv4, ResNet6, ResNet12
+from fewshot_cert.encoders.networks import Backbone, Conv4, ResNet6, ResNet7, ResNet12
 from fewshot_cert.encoders.resized import Resize, Resized, taking
 from fewshot_cert.encoders.weights import fill, stable_weights
 from fewshot_cert.errors import InputError
 from fewshot_cert.validation import first_problem
 
 ARCHITECTURES: dict[str, type[Backbone]] = {
-    kind.name: kind for kind in (Conv4, ResNet6, ResNet12, HuggingFace)
+    kind.name: kind for kind in (Conv4, ResNet6, ResNet7, ResNet12, HuggingFace)
 }
 _RESIZED = "resized"
 OWN = "own"  # the name of every other architecture: only its user can build it

@@ -1,4 +1,4 @@
-"""The networks that are trained from scratch: Conv-4, ResNet-6 and ResNet-12."""
+"""The networks that are trained from scratch: Conv-4, ResNet-6, ResNet-7 and ResNet-12."""
 
 from itertools import pairwise
 from typing import Any, ClassVar
@@ -13,6 +13,7 @@ _CONV4_BLOCKS = 4
 _CONV4_FILTERS = 64
 _RESNET6_FILTERS = 32, 64, 128, 256  # each on maps of half the side of those before
 _WORKING_SIDE = 40  # larger images are averaged down towards it, and their noise with them
+_SMALL_SIDE = 32  # ResNet-7 halves an image in its first layer if that leaves this much
 _SHARES_OF_WIDTH = (0.1, 0.25, 0.5, 1)  # 64, 160, 320 and 640 filters by default
 _LEAK = 0.1
 
@@ -81,6 +82,30 @@ class ResNet6(Backbone):
 
     def forward(self, images: Tensor) -> Tensor:
         return functional.normalize(self.projection(self.blocks(images).mean(dim=(2, 3))), dim=1)
+
+
+class ResNet7(Backbone):
+    """Its embedding is the pooled features, centred: a projection would forget the new classes."""
+
+    name, smallest_side = "resnet7", 16
+
+    def __init__(self, *, channels: int, image_size: int, width: int = 256) -> None:
+        super().__init__(channels=channels, image_size=image_size, width=width)
+        first, second, third = (max(1, width // share) for share in (8, 4, 2))
+        window, stride = (4, 2) if image_size >= 2 * _SMALL_SIDE else (3, 1)
+        self.blocks = nn.Sequential(
+            _activated(first, nn.Conv2d(channels, first, window, stride, padding=1, bias=False)),
+            _activated(second, nn.Conv2d(first, second, 4, stride=2, padding=1, bias=False)),
+            _Residual(second),
+            _halving(second, third),
+            _Residual(third),
+            _halving(third, width),
+            _Residual(width),
+        )
+        self.centring = nn.BatchNorm1d(width, affine=False)
+
+    def forward(self, images: Tensor) -> Tensor:
+        return functional.normalize(self.centring(self.blocks(images).mean(dim=(2, 3))), dim=1)
 
 
 class _Residual(nn.Module):

@@ -17,6 +17,7 @@ from fewshot_cert.encoders.checkpoint import stamp
 from fewshot_cert.evaluation.pgd import l2_pgd
 from fewshot_cert.smoothing.images import unit_pixels
 from fewshot_cert.smoothing.noise import derived_seed
+from fewshot_cert.training.augmentation import TURNS, cropped, flipped, jittered, turned, zoomed
 from fewshot_cert.training.convolutions import WinogradConvolutions
 from fewshot_cert.training.datamodule import EpisodeBatch
 from fewshot_cert.training.losses import (
@@ -85,6 +86,7 @@ class FewShotModule(LightningModule):
             width = self.encoder.eval()(unit_pixels(image[None])).numel()
         self.encoder.train()
         generator = torch.Generator().manual_seed(derived_seed(self.recipe.seed, "classifier"))
+        classes *= TURNS if self.recipe.turns else 1
         self.class_weights = nn.Parameter(
             torch.randn(classes, width, generator=generator) / math.sqrt(width)
         )
@@ -101,18 +103,21 @@ class FewShotModule(LightningModule):
     def loss(self, batch: EpisodeBatch) -> Tensor:
         recipe = self.recipe
         support, query = self._augmented(batch).tensor_split([len(batch.support_classes)])
-        if recipe.adversarial_radius:
+        if recipe.turns and not len(support):  # a turned image is of a class of its own
+            query, turns = turned(query, recipe.turns, self._generator("turns", batch.number))
+            batch = batch._replace(targets=TURNS * batch.targets + turns)
+        if recipe.adversarial_radius and not self._is_early:
             query = self._attacked(support, query, batch)
         logits, weights, embeddings = self._on_noisy_copies(support, query, batch)
         loss = self._cross_entropy("train", logits, batch.targets)
         if recipe.loss:
             loss = recipe.loss(Scores(logits, weights, embeddings), batch.targets)
             self.log("train/own_loss", loss, on_step=False, on_epoch=True, batch_size=1)
-        if recipe.consistency:
+        if recipe.consistency and not self._is_early:
             loss = loss + recipe.consistency * consistency(logits)
-        if recipe.alignment:
+        if recipe.alignment and not self._is_early:
             loss = loss + recipe.alignment * misalignment(embeddings)
-        if recipe.hinge:
+        if recipe.hinge and not self._is_early:
             loss = loss + recipe.hinge * radius_hinge(logits, weights, batch.targets)
         if self.class_weights is not None:
             loss = loss + 0 * self.class_weights.sum()  # DDP wants every parameter in every step
@@ -151,6 +156,8 @@ class FewShotModule(LightningModule):
     def configure_optimizers(self) -> OptimizerLRScheduler:
         kind, decay = (Muon, _MUON_DECAY) if self.recipe.muon else (torch.optim.AdamW, 0.0)
         optimizer = kind(self.parameters(), self.recipe.learning_rate, weight_decay=decay)
+        if isinstance(optimizer, Muon) and self.trainer.precision == "bf16-mixed":
+            optimizer.dtype = torch.bfloat16
         steps = min(self.trainer.estimated_stepping_batches, self.max_steps)
         if not 0 < steps < math.inf:
             return optimizer
@@ -163,14 +170,22 @@ class FewShotModule(LightningModule):
     def on_save_checkpoint(self, checkpoint: dict[str, Any]) -> None:
         stamp(checkpoint, architecture=self._architecture, settings=self._settings)
 
+    @property
+    def _is_early(self) -> bool:
+        return self.current_epoch < self.recipe.early_epochs
+
     def _augmented(self, batch: EpisodeBatch) -> Tensor:
-        generator = self._generator("augmentation", batch.number)
-        images = cropped(_pixels(batch), self.recipe.crop, generator)
-        return flipped(images, generator) if self.recipe.flip else images
+        recipe, generator = self.recipe, self._generator("augmentation", batch.number)
+        with torch.autocast(self.device.type, enabled=False):
+            images = cropped(_pixels(batch), recipe.crop, generator)
+            images = flipped(images, generator) if recipe.flip else images
+            images = zoomed(images, recipe.zoom, generator) if recipe.zoom else images
+            return jittered(images, recipe.jitter, generator) if recipe.jitter else images
 
     def _on_noisy_copies(self, support: Tensor, query: Tensor, batch: EpisodeBatch) -> Scores:
         """With the copies as a first dimension of the logits and the embeddings."""
-        images = self.add_noise(torch.cat([support, *[query] * self.recipe.copies]), batch.number)
+        copies = 1 if self._is_early else self.recipe.copies
+        images = self.add_noise(torch.cat([support, *[query] * copies]), batch.number)
         logits, weights, embeddings = self.scores(self._laid_out(images), batch.support_classes)
         by_copy = -1, len(query)
         return Scores(logits.unflatten(0, by_copy), weights, embeddings.unflatten(0, by_copy))
@@ -212,20 +227,3 @@ class FewShotModule(LightningModule):
 
 def _pixels(batch: EpisodeBatch) -> Tensor:
     return unit_pixels(torch.cat([batch.support, batch.query]))
-
-
-def cropped(images: Tensor, share: float, generator: torch.Generator) -> Tensor:
-    """Each image shifted by up to a share of its side, with its edge repeated to fill the gap."""
-    count, _, height, width = images.shape
-    if not (reach := round(share * min(height, width))):
-        return images
-    padded = functional.pad(images, [reach] * 4, mode="replicate")
-    crops = padded.unfold(2, height, 1).unfold(3, width, 1)
-    top, left = torch.randint(2 * reach + 1, (2, count), generator=generator, device=images.device)
-    return crops[torch.arange(count), :, top, left]
-
-
-def flipped(images: Tensor, generator: torch.Generator) -> Tensor:
-    """About half of the images mirrored, left to right."""
-    dice = torch.rand(len(images), 1, 1, 1, generator=generator, device=images.device)
-    return torch.where(dice < 0.5, images.flip(3), images)

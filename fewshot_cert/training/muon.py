@@ -16,6 +16,8 @@ _IMAGE_CHANNELS = 3
 class Muon(torch.optim.AdamW):
     """Orthogonalised momentum for the inner convolutions, and AdamW for all else."""
 
+    dtype = torch.float32  # of the orthogonalisation, which bears rounding well
+
     def step(self, closure: Callable[[], Any] | None = None) -> Any:
         loss = closure() if closure else None
         for group in self.param_groups:
@@ -36,7 +38,7 @@ class Muon(torch.optim.AdamW):
         if not state:
             state.update(momentum=torch.zeros_like(weight), step=torch.zeros(()))
         momentum = state["momentum"].lerp_(slope, 1 - _MOMENTUM)
-        direction = orthogonalised(slope.lerp(momentum, _MOMENTUM).flatten(1))
+        direction = orthogonalised(slope.lerp(momentum, _MOMENTUM).flatten(1).to(self.dtype))
         length = rate * _ADAM_STEP * math.sqrt(max(direction.shape))
         weight.mul_(1 - rate * decay).sub_(direction.view(weight.shape), alpha=length)
 
@@ -46,5 +48,5 @@ def orthogonalised(matrix: Tensor) -> Tensor:
     (a, b, c), matrix = _QUINTIC, matrix / (matrix.norm() + 1e-12)
     for _ in range(_ROUNDS):
         gram = matrix @ matrix.T
-        matrix = a * matrix + (b * gram + c * gram @ gram) @ matrix
+        matrix = matrix.addmm(gram.addmm(gram, gram, beta=b, alpha=c), matrix, beta=a)
     return matrix

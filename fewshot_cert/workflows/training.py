@@ -37,7 +37,6 @@ from fewshot_cert.workflows.fitting import (
 from fewshot_cert.workflows.run import Run, identity
 from fewshot_cert.workflows.settings import TrainSettings
 
-_PRETRAINING_BATCH = 64
 _ROOM_TO_CROP = 4 / 3  # photos are kept this much larger than the views that are cut from them
 
 
@@ -130,8 +129,8 @@ class _Training:
         settings, split = self._settings, self.benchmark.dataset.splits["train"]
         if not settings.recipe.pretrain_epochs:
             return None
-        ways = min(len(split.classes), _PRETRAINING_BATCH)
-        each = min(_PRETRAINING_BATCH // ways, *map(len, split.classes.values()))
+        ways = min(len(split.classes), settings.recipe.pretrain_batch)
+        each = min(settings.recipe.pretrain_batch // ways, *map(len, split.classes.values()))
         batches = Episodes(split, ways=ways, shots=0, queries=each, seed=settings.seed)
         return Pretraining(batches, settings.recipe.pretrain_epochs)
 

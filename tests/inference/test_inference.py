@@ -7,7 +7,7 @@ import torch
 from torch import nn
 from torch.nn import functional
 
-from fewshot_cert.encoders.networks import Conv4, ResNet6, ResNet12
+from fewshot_cert.encoders.networks import Conv4, ResNet6, ResNet7, ResNet12
 from fewshot_cert.inference.batching import Piece
 from fewshot_cert.inference.encoder import InferenceEncoder
 from fewshot_cert.inference.tracing import traced_copy
@@ -101,6 +101,7 @@ def uncopyable():
 
 ENCODERS = {
     "conv4": lambda: Conv4(channels=3, image_size=16),
+    "resnet7": lambda: ResNet7(channels=3, image_size=16, width=32),
     "resnet6": lambda: ResNet6(channels=3, image_size=16),
     "resnet12": lambda: ResNet12(channels=3, image_size=16, width=20),
     "wide": lambda: ResNet12(channels=3, image_size=16, width=400),

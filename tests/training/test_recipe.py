@@ -3,8 +3,8 @@ import pytest
 import torch
 from torch.distributions import Categorical, kl_divergence
 
+from fewshot_cert.training.augmentation import cropped, flipped, jittered, turned, zoomed
 from fewshot_cert.training.losses import consistency, estimated_radii, misalignment, radius_hinge
-from fewshot_cert.training.module import cropped, flipped
 from fewshot_cert.training.muon import orthogonalised
 
 
@@ -25,6 +25,29 @@ def test_crops_shift_each_image_by_every_amount_within_reach(generator):
 def test_about_half_of_the_images_are_mirrored(generator):
     rows = flipped(torch.arange(3.0).expand(1000, 1, 1, 3), generator).flatten(1).tolist()
     assert rows.count([0, 1, 2]) == 1000 - rows.count([2, 1, 0]) == pytest.approx(500, abs=50)
+
+
+def test_a_close_up_stays_inside_the_image_and_keeps_enough_of_it(generator):
+    ramp = ((torch.arange(50) + 0.5) / 50).expand(500, 1, 50, 50)
+    rows = zoomed(ramp, 0.4, generator)[:, 0, 0]
+    spans = (rows[:, -1] - rows[:, 0]) * 50 / 49
+    assert 0.59 < spans.min() < 0.65 < 0.95 < spans.max() < 1.001
+    assert (rows[:, 1:-1].diff().std(dim=1) < 1e-5).all()  # no repeated edge
+
+
+def test_jitter_scales_a_grey_image_within_its_share_and_stays_in_range(generator):
+    levels = jittered(torch.full((500, 3, 2, 2), 0.5), 0.2, generator)
+    assert 0.4 <= levels.min() < 0.41 < 0.59 < levels.max() <= 0.6
+    harsh = jittered(torch.rand(50, 3, 4, 4, generator=generator), 0.9, generator)
+    assert (harsh.min(), harsh.max()) == (0, 1)
+
+
+def test_each_turn_gets_an_equal_share_and_is_named_rightly(generator):
+    images = torch.rand(16, 1, 4, 4, generator=generator)
+    changed, turns = turned(images, 0.375, generator)
+    assert turns.bincount().tolist() == [10, 2, 2, 2]
+    for before, after, count in zip(images, changed, turns, strict=True):
+        assert torch.equal(before.rot90(count, (1, 2)), after)
 
 
 def test_consistency_is_the_divergence_from_the_mean_prediction(generator):

@@ -100,6 +100,13 @@ def test_each_harder_loss_is_higher_and_has_a_finite_gradient(glyphs, choice):
     assert all(weight.grad.isfinite().all() for weight in harder.parameters())
 
 
+@pytest.mark.filterwarnings("ignore:.*self.log")
+def test_early_epochs_leave_the_harder_losses_out(glyphs):
+    early = module(copies=2, alignment=1, hinge=1, adversarial_radius=0.5, early_epochs=1)
+    batch = first_batch(glyphs)
+    assert early.training_step(batch, 0) == module().training_step(batch, 0)
+
+
 def test_pretraining_names_classes_by_their_place_and_then_gives_way_to_episodes(glyphs):
     split = glyphs.splits["train"]
     whole = Episodes(split, ways=7, shots=0, queries=2, seed=0)

@@ -1,0 +1,2 @@
+name: resnet7
+width: 256
