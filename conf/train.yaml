@@ -23,7 +23,7 @@ learning_rate: 0.001
 loss: null # null: the cross-entropy; or loss._target_=my_module.my_loss
 temperature: ${oc.select:dataset.temperature,1.0} # multiplies the logits
 
-# More ways to train for the certificate. experiment=robust sets them.
+# More ways to train for the certificate. experiment=robust and classifier set them.
 recipe:
   pretrain_epochs: 0 # first epochs, as a classifier over all training classes
   pretrain_scale: 10.0 # of that classifier's cosines

@@ -29,9 +29,6 @@ from fewshot_cert.smoothing.sampler import Sampler
 TERMS = {
     "cifar_fs": "CIFAR-100 (Krizhevsky 2009), split by Bertinetto et al. (2019). It states no "
     "licence, and asks that its report be cited.",
-    "cifar_fs_pretrained": "Built on DINOv2-small (Oquab et al. 2023), under Apache 2.0, which has "
-    "seen outside data. Adapted on the training images of CIFAR-FS (Krizhevsky 2009; Bertinetto et "
-    "al. 2019), which states no licence.",
     "mini_imagenet": "ImageNet, split by Ravi and Larochelle (2017). For non-commercial research "
     "and education only.",
     "omniglot": "Omniglot (Lake et al. 2015), under the MIT licence.",
@@ -47,26 +44,27 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("checkpoint", type=Path)
     parser.add_argument("command", help="the one that trained it")
+    parser.add_argument("--image-size", type=int, help="of `photos`, if it was trained at another")
     parser.add_argument("--photos", type=Path, help="for `photos`: the folder that it trained on")
-    parser.add_argument("--output", type=Path, help="by default, the shipped file is replaced")
-    parser.add_argument("--device", default="cpu", help="on which those photos are embedded")
     options = parser.parse_args()
     checkpoint = read_checkpoint(options.checkpoint)
     dataset, encoder = checkpoint.settings["dataset"], checkpoint.settings["encoder"]
     name = dataset["name"] if dataset else "photos"
-    factors = read_tensor_file(options.checkpoint).under(ADAPTER)
-    name += "_pretrained" if dataset and factors else ""
-    encoder = encoder | {"weights": None} | ({"model": BACKBONE} if factors else {})  # no paths
+    encoder = encoder | {"weights": None} | ({} if dataset else {"model": BACKBONE})  # no paths
     facts = {"data_root": None, "encoder": encoder, "command": options.command}
     settings = checkpoint.settings | facts | {"terms": TERMS[name]}
-    path = options.output or Path(__file__).with_name(f"{name}.safetensors")
-    if not factors:
+    path = Path(__file__).with_name(f"{name}.safetensors")
+    if dataset:
         write_checkpoint(path, checkpoint.encoder, settings=settings)
-        return
-    shipped = replace(checkpoint, settings=settings | ({} if dataset else {"precision": "auto"}))
-    write_adapter(path, shipped, factors, backbone=BACKBONE)
-    if not dataset:
-        known = background(load_encoder(path).to(options.device), options.photos)
+    else:
+        factors = read_tensor_file(options.checkpoint).under(ADAPTER)
+        side = options.image_size or checkpoint.architecture["image_size"]
+        architecture = checkpoint.architecture | {"image_size": side, "resolution": side}
+        shipped = replace(
+            checkpoint, architecture=architecture, settings=settings | {"precision": "auto"}
+        )
+        write_adapter(path, shipped, factors, backbone=BACKBONE)
+        known = background(load_encoder(path), options.photos)
         write_adapter(path, shipped, factors, backbone=BACKBONE, background=known)
 
 

@@ -62,7 +62,9 @@ def test_too_little_memory_shrinks_the_batch():
 
 
 def test_a_whole_run_in_half_precision(tmp_path):
-    settings = "experiment=robust recipe.early_epochs=0 trainer.precision=16-mixed precision=auto"
+    settings = (
+        "experiment=robust recipe.pretrain_epochs=0 trainer.precision=16-mixed precision=auto"
+    )
     run("train", *SMALL_BUDGET, *SHORT_TRAINING, *settings.split(), f"output_dir={tmp_path}")
     found = summary(tmp_path)
     assert (found["precision"], found["device"]) == ("float16", torch.cuda.get_device_name())

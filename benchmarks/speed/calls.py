@@ -56,7 +56,7 @@ def growth_rows(name: str, counts: list[int], prepared) -> list[list[str]]:
 def report(options: Options) -> None:
     device = options.device
     cases = [("Conv-4", SMALL, bound) for bound in CERTIFIERS]
-    cases += [(name, 84, "quantile") for name in ("Conv-4", "ResNet-7")]
+    cases += [(name, 84, "quantile") for name in ("Conv-4", "ResNet-6")]
     headers = ["bound, encoder, side", "draws", "ms", "outside the encoder"]
     rows = [bound_row(device, *case) for case in options.among(cases)]
     show(f"One certificate, 5-way, n = {N:,}", headers, rows)

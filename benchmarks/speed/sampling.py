@@ -28,7 +28,7 @@ SUBJECTS = [
     Subject("Conv-4", 28, 4096),
     Subject("Conv-4", 84, 1000),
     Subject("Conv-4", 224, 128),
-    Subject("ResNet-7", 84, 2048),
+    Subject("ResNet-6", 84, 4096),
     Subject("ResNet-12", 84, 64),
     Subject("ResNet-18", 224, 64),
     Subject("ViT-S/14", 112, 64),

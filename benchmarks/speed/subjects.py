@@ -6,7 +6,7 @@ from torch.nn import functional
 from torch.optim.swa_utils import update_bn
 
 from fewshot_cert.encoders.huggingface import HuggingFace
-from fewshot_cert.encoders.networks import Conv4, ResNet7, ResNet12
+from fewshot_cert.encoders.networks import Conv4, ResNet6, ResNet12
 
 SIGMA, WAYS = 0.25, 5
 _BACKBONES = {
@@ -34,7 +34,7 @@ def encoder_named(name: str, side: int) -> nn.Module:
     torch.manual_seed(0)
     if name in _BACKBONES:
         return HuggingFace(channels=3, image_size=side, resolution=side, config=_BACKBONES[name])
-    kind = {"Conv-4": Conv4, "ResNet-7": ResNet7, "ResNet-12": ResNet12}[name]
+    kind = {"Conv-4": Conv4, "ResNet-6": ResNet6, "ResNet-12": ResNet12}[name]
     return kind(channels=3, image_size=side)
 
 

@@ -1,8 +1,7 @@
 # @package _global_
-# A short second stage on episodes, from experiment=robust's encoder.weights=…/last.ckpt.
+# A short second stage after experiment=robust, from its encoder.weights=…/last.ckpt.
 defaults:
-  - episodic
-  - override /encoder: resnet7
+  - robust
   - _self_
 
 train_episodes: 600

@@ -89,8 +89,8 @@ def test_a_resumed_certification_samples_only_what_is_left(
     "length",
     [
         "trainer.max_epochs=3",
-        "trainer.max_steps=8 experiment=episodic recipe.pretrain_epochs=2 recipe.ways=3",
-        "trainer.max_epochs=3 experiment=robust recipe.early_epochs=1 encoder.width=16",
+        "trainer.max_steps=8 experiment=robust recipe.pretrain_epochs=2 recipe.ways=3",
+        "trainer.max_epochs=3 experiment=classifier recipe.early_epochs=1 encoder.width=16",
     ],
 )
 def test_resumed_training_ends_as_an_unbroken_one_even_if_moved(tmp_path, monkeypatch, length):
