@@ -27,7 +27,7 @@ temperature: ${oc.select:dataset.temperature,1.0} # multiplies the logits
 recipe:
   pretrain_epochs: 0 # first epochs, as a classifier over all training classes
   pretrain_scale: 10.0 # of that classifier's cosines
-  pretrain_batch: 64 # images in each of its steps
+  pretrain_batch: null # images in each of its steps; null: 64
   turns: 0.0 # the share of them that is given quarter-turns, as further classes
   ways: null # of the training episodes; null: `ways`
   crop: 0.0 # the largest random shift, as a share of the side

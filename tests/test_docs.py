@@ -65,6 +65,7 @@ def test_own_parts_plug_in_as_the_page_says(readers_folder, monkeypatch):
     assert summary(readers_folder / "run")["results"][0]["bound"] == "hoeffding"
 
 
+@pytest.mark.slow
 def test_training_and_evaluating_from_python(readers_folder):
     (example,) = (text for text in blocks("docs/python.md", "python") if ".train(" in text)
     exec(example, {})

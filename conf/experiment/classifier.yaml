@@ -12,7 +12,6 @@ temperature: ${oc.select:dataset.temperature,3.0}
 recipe:
   pretrain_epochs: ${trainer.max_epochs}
   pretrain_scale: 12.0
-  pretrain_batch: 64
   turns: 0.375
   flip: ${oc.select:dataset.flip,true}
   zoom: 0.45

@@ -21,7 +21,7 @@ class Refinements(Options):
     ways: Annotated[Count, Field(ge=2)] | None = _RECIPE["ways"]
     pretrain_epochs: Natural = _RECIPE["pretrain_epochs"]
     pretrain_scale: Positive = _RECIPE["pretrain_scale"]
-    pretrain_batch: Count = _RECIPE["pretrain_batch"]
+    pretrain_batch: Count | None = _RECIPE["pretrain_batch"]
     turns: Annotated[float, Field(ge=0, le=0.75)] = _RECIPE["turns"]
     early_epochs: Natural = _RECIPE["early_epochs"]
     averaging: Annotated[float, Field(ge=0, lt=1)] = _RECIPE["averaging"]

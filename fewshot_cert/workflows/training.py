@@ -37,6 +37,7 @@ from fewshot_cert.workflows.fitting import (
 from fewshot_cert.workflows.run import Run, identity
 from fewshot_cert.workflows.settings import TrainSettings
 
+_PRETRAINING_BATCH = 64
 _ROOM_TO_CROP = 4 / 3  # photos are kept this much larger than the views that are cut from them
 
 
@@ -129,8 +130,9 @@ class _Training:
         settings, split = self._settings, self.benchmark.dataset.splits["train"]
         if not settings.recipe.pretrain_epochs:
             return None
-        ways = min(len(split.classes), settings.recipe.pretrain_batch)
-        each = min(settings.recipe.pretrain_batch // ways, *map(len, split.classes.values()))
+        size = settings.recipe.pretrain_batch or _PRETRAINING_BATCH
+        ways = min(len(split.classes), size)
+        each = min(size // ways, *map(len, split.classes.values()))
         batches = Episodes(split, ways=ways, shots=0, queries=each, seed=settings.seed)
         return Pretraining(batches, settings.recipe.pretrain_epochs)
 
