@@ -41,7 +41,7 @@ def commands(page):
         if (words := shlex.split(line, comments=True)) in RUN_ELSEWHERE:
             continue
         if words[0] == "make":
-            plan = ["make", "--silent", "--dry-run", "--assume-old=install", *words[1:]]
+            plan = ["make", "--silent", "--dry-run", "--assume-old=install", "ARGS=", *words[1:]]
             words = shlex.split(subprocess.check_output(plan, cwd=ROOT, text=True))
         if words[0].endswith("python"):
             words = words[1:]
