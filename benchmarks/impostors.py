@@ -17,7 +17,7 @@ from fewshot_cert import UNKNOWN, SmoothedClassifier, load_encoder
 from fewshot_cert.data.catalogue import open_dataset
 from fewshot_cert.evaluation.attacks import AttackBudget, Attacker
 
-SHOTS, IMPOSTORS, FALSE_ACCEPT, RADIUS = 5, 60, 0.05, 0.25
+SHOTS, IMPOSTORS, FALSE_ACCEPT = 5, 60, 0.05
 ATTACKED, MEMBERS, MOST_DRAWS = 50, 20, 512
 # Far above any impostor's nearness, so that the attack presses on all the way.
 THRESHOLD_TO_REACH, EFFORT = 0.99, AttackBudget(draws=16, steps=5, final_steps=5, restarts=0)
@@ -29,10 +29,11 @@ def main() -> None:
     )
     parser.add_argument("--data-root", type=Path)
     parser.add_argument("--calibrations", type=int, default=20, help="each with another class")
+    parser.add_argument("--radius", type=float, default=0.25, help="of the attack")
     options = parser.parse_args()
     dataset = open_dataset("cifar_fs", data_root=options.data_root, image_size=32, channels=3)
     split, encoder, rng = dataset.splits["test"], load_encoder("cifar_fs"), np.random.default_rng(0)
-    classes, rates = list(split.classes.values()), {RADIUS: [], 0: []}
+    classes, rates = list(split.classes.values()), {options.radius: [], 0: []}
     for seed in range(options.calibrations):
         own = classes[seed % len(classes)]
         members = split.pixels(rng.permutation(own)[: SHOTS + MEMBERS])
@@ -41,7 +42,7 @@ def main() -> None:
         classifier = SmoothedClassifier(encoder, reject=THRESHOLD_TO_REACH, progress=False)
         classifier.enroll(members[:SHOTS], ["member"] * SHOTS)
         attackers = (Attacker(classifier, each, UNKNOWN, effort=EFFORT, seed=seed) for each in new)
-        attacked = torch.stack([attacker.strong_pgd(RADIUS) for attacker in attackers])
+        attacked = torch.stack([attacker.strong_pgd(options.radius) for attacker in attackers])
         for radius, found in rates.items():
             classifier.calibrate(known, false_accept=FALSE_ACCEPT, radius=radius, seed=seed)
             trials = attacked, members[SHOTS:]
