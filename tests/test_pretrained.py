@@ -30,6 +30,7 @@ def test_a_shipped_file_is_small_and_says_what_it_is(name):
 
 
 @pytest.mark.parametrize(("name", "least"), list(zip(FROM_SCRATCH, [0.4, 0.4, 0.8], strict=True)))
+@pytest.mark.slow
 def test_each_tells_printed_characters_apart(tmp_path, name, least):
     shape = "dataset=glyphs", "ways=5", "shots=5", "image_size=32", "episodes=8"
     run("certify", f"checkpoint={name}", *SMALL_BUDGET, *shape, f"output_dir={tmp_path}")

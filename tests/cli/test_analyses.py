@@ -83,6 +83,7 @@ def test_figures_are_logged_but_no_image_of_the_users(finished):
     assert len(list(finished.glob("wandb/offline-run-*/files/media/table/tables/*"))) == 4
 
 
+@pytest.mark.slow
 def test_a_stopped_run_keeps_its_finished_episodes_and_uploads_images_on_request(
     checkpoint, finished, tmp_path, monkeypatch
 ):

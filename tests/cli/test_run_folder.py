@@ -93,6 +93,7 @@ def test_a_resumed_certification_samples_only_what_is_left(
         "trainer.max_epochs=3 experiment=classifier recipe.early_epochs=1 encoder.width=16",
     ],
 )
+@pytest.mark.slow
 def test_resumed_training_ends_as_an_unbroken_one_even_if_moved(tmp_path, monkeypatch, length):
     short = (
         "image_size=16",
@@ -112,6 +113,7 @@ def test_resumed_training_ends_as_an_unbroken_one_even_if_moved(tmp_path, monkey
         assert (moved / name).read_text() == (tmp_path / "unbroken" / name).read_text()
 
 
+@pytest.mark.slow
 def test_a_full_disk_gives_one_line_and_no_partial_file(tmp_path):
     mount = f"mount -t tmpfs -o size=100k none {tmp_path}"
     if not shutil.which("unshare") or subprocess.call(["unshare", "-rm", "sh", "-c", mount]):

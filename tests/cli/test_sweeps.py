@@ -6,6 +6,7 @@ from pytorch_lightning import Trainer
 
 from tests.commands import SHORT_TRAINING, SMALL_BUDGET, run, summary, table
 
+pytestmark = pytest.mark.slow
 GRID = ("alpha=0.1,0.01", "shots=1,2")
 
 

@@ -30,6 +30,7 @@ def _in_a_new_folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
 
 
+@pytest.mark.slow
 def test_train_and_evaluate_give_what_the_commands_give(checkpoint, tmp_path):
     trained = fewshot_cert.train(**BRIEF, output_dir=tmp_path / "${a}, 1e3")
     assert table(tmp_path / "${a}, 1e3/certificates.csv") == table(
@@ -74,6 +75,7 @@ def test_a_call_works_inside_a_hydra_application(checkpoint, tmp_path):
         assert str(tmp_path) in str(GlobalHydra.instance().config_loader().get_search_path())
 
 
+@pytest.mark.slow
 def test_a_call_changes_nothing_in_the_process(tmp_path):
     code = f"""
 import gc, json, logging, multiprocessing, os, random, signal, warnings
@@ -93,6 +95,7 @@ print(json.dumps([index for index, pair in enumerate(zip(before, state())) if le
     assert json.loads(printed.splitlines()[-1]) == []
 
 
+@pytest.mark.slow
 def test_own_parts_plug_in_from_python_and_by_target(tmp_path):
     from_python = fewshot_cert.train(
         **BRIEF, head=scaled_means, certifier=Halved(), loss=own_models.smoothed_labels

@@ -117,6 +117,7 @@ def test_a_promise_is_told_where_it_is_made_and_only_where_it_holds(capsys):
     assert found.summary["threshold"] is found.summary["calibration"] is None
 
 
+@pytest.mark.slow
 def test_a_sweep_over_poison_has_a_plot_and_an_audit(checkpoint):
     audit = (
         "analysis=audit",
